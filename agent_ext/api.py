@@ -1,0 +1,186 @@
+"""What the faces send to the engine and get back. REST carries these as JSON."""
+
+from typing import Annotated, Any
+
+from msgspec import UNSET, Meta, Struct, UnsetType
+
+from .messages import Json, Options, Usage
+from .records import Session, Spending, Status
+
+MAX_MESSAGE = 2_000_000
+Text = Annotated[str, Meta(max_length=MAX_MESSAGE)]
+Name = Annotated[str, Meta(max_length=4096)]
+
+
+class Input(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    pass
+
+
+class NewSession(Input, frozen=True):
+    workspace: Name | None = None
+    notebook: Name | None = None
+    """A path under the server's root. With no `workspace`, the session works in its directory."""
+    kernel_id: Name | None = None
+    """Stands for the notebook that this kernel serves."""
+    name: Name = ""
+    """Join the workspace's session of this name, if there is one."""
+
+
+class SessionChange(Input, frozen=True):
+    """Absent fields stay; null returns one to its default."""
+
+    title: Name | UnsetType = UNSET
+    model: Name | UnsetType | None = UNSET
+    scope: Name | UnsetType | None = UNSET
+    tools: tuple[Name, ...] | UnsetType | None = UNSET
+    workspace: Name | UnsetType | None = UNSET
+
+
+class Caller(Input, frozen=True):
+    """The kernel that sends a prompt from a busy cell, and so must run the agent's code itself."""
+
+    variables: dict[str, str] = {}
+    last_error: Text = ""
+
+
+class Prompt(Input, frozen=True):
+    """A message, with settings that hold for this run only."""
+
+    message: Text
+    model: Name | None = None
+    scope: Name | None = None
+    tools: tuple[Name, ...] | None = None
+    options: Options = Options()
+    approve: bool | None = None
+    """True approves what would have been asked, false declines it, null asks."""
+    max_rounds: Annotated[int, Meta(ge=1)] | None = None
+    timeout: Annotated[float, Meta(gt=0)] | None = None
+    replaces: Name | None = None
+    """A turn's id: fork from its parent. That is how a message is edited, or an answer regenerated."""
+    notebook: Name | None = None
+    """The notebook that the user writes from. Code runs in its kernel."""
+    kernel_id: Name | None = None
+    caller: Caller | None = None
+    context: Text = ""
+    """For the model, beside the message: the cell and output that a button was pressed on."""
+    attachments: tuple[Name, ...] = ()
+    """Ids of uploads, or paths of files."""
+    code_only: bool = False
+    """Answer with one block of code, and run nothing."""
+
+
+class Started(Struct, frozen=True):
+    run_id: str
+
+
+class Result(Struct, frozen=True):
+    text: str
+    status: Status
+    usage: Usage
+    run_id: str
+    session_id: str
+    error: str = ""
+    output: Any = None
+
+
+class TurnView(Struct, frozen=True):
+    id: str
+    status: str
+    error: str
+    usage: Usage
+
+
+class SessionView(Session, frozen=True, kw_only=True):
+    messages: list[Json]
+    """The current branch: each a `Message`, with its `turn_id` and without provider-only fields."""
+    turns: list[TurnView]
+    run_id: str | None
+    """The run in progress. Its turn has the same id, and its events tell it from the start."""
+    context_window: int | None
+
+
+class Sessions(Struct, frozen=True):
+    sessions: list[Session]
+
+
+class Health(Struct, frozen=True):
+    status: str
+    version: str
+    instance: str
+    """Differs from one engine to the next."""
+
+
+class ModelView(Struct, frozen=True):
+    id: str
+    display_name: str = ""
+    context_window: int | None = None
+
+
+class ProviderView(Struct, frozen=True):
+    name: str
+    label: str
+    ready: bool
+    """It has its key, or it is a local server that answers."""
+    local: bool
+    needs_base_url: bool
+    key_variable: str
+    default_model: str
+    models: list[ModelView]
+
+
+class Providers(Struct, frozen=True):
+    model: str | None
+    """What a new session uses; null until a provider is set up."""
+    providers: list[ProviderView]
+    suggested_pull: str
+    """A tool-capable model to pull into Ollama."""
+
+
+class ProviderSetup(Input, frozen=True):
+    name: Name
+    api_key: Name = ""
+    base_url: Name = ""
+    model: Name = ""
+
+
+class Pull(Input, frozen=True):
+    model: Name
+
+
+class Item(Struct, frozen=True):
+    name: str
+    description: str
+
+
+class ScopeView(Item, frozen=True):
+    tools: list[str]
+
+
+class Catalogue(Struct, frozen=True):
+    tools: list[Item]
+    scopes: list[ScopeView]
+    default_scope: str
+    commands: list[Item]
+
+
+class UsageReport(Struct, frozen=True):
+    total: Usage
+    by_day: list[Spending]
+
+
+class Mention(Item, frozen=True):
+    """`@name` in a message points at it."""
+
+    kind: str
+    """`variable`, `cell` or `file`."""
+
+
+class Mentions(Struct, frozen=True):
+    mentions: list[Mention]
+
+
+class SentRequests(Struct, frozen=True):
+    rounds: int
+    round: int
+    body: str
+    """The JSON text that the provider got in that round."""

@@ -1,0 +1,94 @@
+"""Every setting, defined once. `config_files` reads `agent.yaml` onto these."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from jupyter_core.paths import jupyter_data_dir
+from traitlets import Bool, Dict, Enum, Float, HasTraits, Instance, Int, List, Unicode, default
+
+SCOPES = ("ask", "research", "plan", "coding", "computer_use")
+
+
+def _section(kind: type[HasTraits], help: str) -> Any:
+    return Instance(kind, args=(), help=help)
+
+
+class Price(HasTraits):
+    input = Float(0, min=0, help="US dollars for a million input tokens.")
+    output = Float(0, min=0, help="US dollars for a million output tokens.")
+    cached = Float(None, min=0, allow_none=True, help="For a million read from the cache; default: `input`.")
+    cache_write = Float(None, min=0, allow_none=True, help="For a million written to it; default: `input`.")
+
+
+class ModelSettings(HasTraits):
+    id = Unicode(help="The model's name at its provider.").tag(required=True)
+    display_name = Unicode(help="Its name in menus.")
+    context_window = Int(None, min=1, allow_none=True, help="Its context, in tokens.")
+    vision = Bool(None, allow_none=True, help="Whether it takes images.")
+    temperature = Float(None, min=0, allow_none=True, help="Left out where the service refuses it.")
+    reasoning_effort = Unicode(None, allow_none=True, help="Such as `none`, `low`, `medium` or `high`.")
+    max_output_tokens = Int(None, min=1, allow_none=True, help="The cap on one reply, reasoning included.")
+    stream = Bool(True, help="Whether replies are streamed.")
+    price = Instance(Price, allow_none=True, help="Used in place of the price table.")
+
+
+class ProviderSettings(HasTraits):
+    name = Unicode(help="A preset's name needs no `api` or `base_url`.").tag(required=True)
+    api = Enum(("openai-chat", "openai-responses", "anthropic"), None, allow_none=True, help="The protocol.")
+    base_url = Unicode(help="Up to and including `/v1`.")
+    api_key = Unicode(help="Best given as `${VARIABLE}`. A preset reads its usual variable.")
+    headers: "Dict[str, str]" = Dict(Unicode(), help="Sent with every request.")
+    default_model = Unicode(help="Used when `model` names only the provider.")
+    models: "List[ModelSettings]" = List(Instance(ModelSettings), help="Settings for single models.")
+
+
+class ToolSettings(HasTraits):
+    enabled: "List[str]" = List(
+        Unicode(), None, allow_none=True, help="What may be offered at all; default: everything installed."
+    )
+
+    @default("enabled")
+    def _everything(self) -> None:
+        return None
+
+
+class Limits(HasTraits):
+    rounds = Int(50, min=1, help="Model replies in one run.")
+    run_seconds = Float(None, min=0, allow_none=True, help="Time for one run.")
+    run_tokens = Int(None, min=1, allow_none=True, help="Tokens, in and out, for one run.")
+    result_characters = Int(24_000, min=500, help="One tool result; the rest can be paged.")
+    command_seconds = Float(600, min=0, help="One shell command.")
+    cell_seconds = Float(None, min=0, allow_none=True, help="One piece of kernel code.")
+    provider_silence_seconds = Float(120, min=0, help="How long a provider may send nothing.")
+    provider_retries = Int(3, min=0, help="Further attempts after a passing provider failure.")
+    attachment_bytes = Int(50_000_000, min=1, help="One attachment.")
+
+
+class Settings(HasTraits):
+    model = Unicode(help="`provider/model`, split at the first slash; default: the first one found.")
+    fallback_model = Unicode(help="Takes over for the rest of a run when the model fails.")
+    data_dir = Unicode(help="Holds the database; default: `agent` in Jupyter's data directory.").tag(
+        path=True
+    )
+    system_prompt = Unicode(help="Added to the built-in prompt.")
+    scope = Enum(SCOPES, "coding", help="The scope of a new session.")
+    load_magics = Bool(True, help="Whether the server's kernels start with `%agent` loaded.")
+    find_local_servers = Bool(True, help="Whether to look for Ollama, llama.cpp and vLLM on this machine.")
+    ca_bundle = Unicode(help="A PEM file of further certificate authorities to trust.").tag(path=True)
+    providers: "List[ProviderSettings]" = List(Instance(ProviderSettings), help="Model services.")
+    tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
+    limits: Limits = _section(Limits, "Where the agent stops.")
+
+    environ: dict[str, str]
+    """The process's environment over the `.env` file. Keys are read from here."""
+    files: tuple[Path, ...] = ()
+    """Every file that may hold settings or keys, whether or not it exists."""
+
+    def __init__(self, **values: Any) -> None:
+        super().__init__(**values)
+        self.environ = dict(os.environ)
+
+    @default("data_dir")
+    def _in_jupyter_data(self) -> str:
+        return os.path.join(jupyter_data_dir(), "agent")

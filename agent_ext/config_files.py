@@ -1,0 +1,177 @@
+"""Finds, reads and writes `agent.yaml` and `.env`."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import dotenv
+import yaml
+from jupyter_core.paths import jupyter_config_dir, jupyter_config_path
+from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Unicode
+
+from .config import Settings
+from .errors import ConfigError
+from .secrets import Secrets, secret_values
+
+Section = TypeVar("Section", bound=HasTraits)
+
+
+class _Key(str):
+    """A key that remembers where it was written."""
+
+    where = "Jupyter's configuration"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        self.flatten_mapping(node)
+        mapping = {}
+        for key_node, value_node in node.value:
+            key = _Key(key_node.value)
+            key.where = f"{key_node.start_mark.name}, line {key_node.start_mark.line + 1}"
+            mapping[key] = self.construct_object(value_node, deep=True)
+        return mapping
+
+
+def user_file() -> Path:
+    named = os.environ.get("AGENT_EXT_CONFIG")
+    return Path(named).expanduser().absolute() if named else Path(jupyter_config_dir(), "agent.yaml")
+
+
+def _saved_file() -> Path:
+    """What the panel saves is kept apart, so that the user's own file keeps its comments, and wins."""
+    return user_file().with_name("agent.saved.yaml")
+
+
+def _env_file() -> Path:
+    return user_file().with_name(".env")
+
+
+def _yaml_files() -> list[Path]:
+    """From the weakest to the strongest."""
+    shared = [] if os.environ.get("AGENT_EXT_CONFIG") else reversed(jupyter_config_path())
+    others = [path for folder in shared if (path := Path(folder, "agent.yaml")) != user_file()]
+    return [*others, _saved_file(), user_file()]
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, _Loader) or {}
+    except FileNotFoundError:
+        return {}
+    except (OSError, RecursionError, yaml.YAMLError) as error:
+        # Only the position, and not the line itself, which may hold a key.
+        raise ConfigError(f"{path} can't be read: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict):
+        raise ConfigError(f"{path} must hold `key: value` lines, such as `model: openai/gpt-6.2-sol`.")
+    return values
+
+
+def _merge(weak: Any, strong: Any, key: str = "") -> Any:
+    if isinstance(weak, dict) and isinstance(strong, dict):
+        kept = {k: v for k, v in weak.items() if k not in strong}
+        return kept | {k: _merge(weak.get(k), v, k) for k, v in strong.items()}
+    if key == "providers" and isinstance(weak, list) and isinstance(strong, list):
+        named = [
+            {str(p.get("name") if isinstance(p, dict) else p): p for p in side} for side in (weak, strong)
+        ]
+        return list(_merge(named[0], named[1]).values())
+    return strong
+
+
+def _build(kind: type[Section], values: Any, environ: Mapping[str, str], where: str) -> Section:
+    section = kind()
+    traits = section.traits()
+    if not isinstance(values, dict):
+        raise ConfigError(f"{where}: expected `key: value` lines here, with the keys {', '.join(traits)}.")
+    for key, value in values.items():
+        where = getattr(key, "where", _Key.where)
+        if key not in traits:
+            nearest = difflib.get_close_matches(key, traits, n=1, cutoff=0)[0]
+            raise ConfigError(f"{where}: unknown key `{key}`. Did you mean `{nearest}`?")
+        try:
+            if value is not None:
+                setattr(section, str(key), _convert(traits[key], value, environ, where))
+        except (TraitError, ValueError) as error:
+            reason = re.sub(r"^The '\w+' trait of an? \w+ instance ", "", str(error))
+            raise ConfigError(f"{where}: bad value for `{key}`: {reason}") from None
+    for name in section.traits(required=True):
+        if not getattr(section, name):
+            raise ConfigError(f"{where}: this entry needs a `{name}`.")
+    return section
+
+
+def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str], where: str) -> Any:
+    if isinstance(trait, List) and isinstance(value, list):
+        return [_convert(trait._trait, item, environ, where) for item in value]
+    if isinstance(trait, Dict) and isinstance(value, dict):
+        return {str(k): _convert(Unicode(), v, environ, where) for k, v in value.items()}
+    if isinstance(trait, Instance) and isinstance(trait.klass, type) and issubclass(trait.klass, HasTraits):
+        return _build(trait.klass, value, environ, where)
+    if isinstance(trait, Unicode) and isinstance(value, int | float):
+        return str(value)
+    if not isinstance(value, str) or isinstance(trait, Instance):
+        return value
+
+    def variable(match: re.Match[str]) -> str:
+        if match[1] not in environ:
+            raise ConfigError(f"{where}: ${{{match[1]}}} is not set. Export it, or put it in {_env_file()}.")
+        return environ[match[1]]
+
+    text = re.sub(r"\$\{(\w+)\}", variable, value)
+    if trait.metadata.get("path"):
+        return str(user_file().parent / os.path.expanduser(text))
+    return text if isinstance(trait, Unicode) else trait.from_string(text)
+
+
+def load(overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Read the settings afresh. `overrides` come from Jupyter's own configuration, and win."""
+    if os.environ.get("AGENT_EXT_CONFIG") and not user_file().is_file():
+        raise ConfigError(
+            f"AGENT_EXT_CONFIG names {user_file()}, which is not a file. Create it, or unset it."
+        )
+    try:
+        saved = dotenv.dotenv_values(_env_file(), interpolate=False, encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise ConfigError(f"{_env_file()} can't be read as UTF-8 text: {error}") from None
+    environ = {k: v for k, v in [*saved.items(), *os.environ.items()] if v}
+    values: dict[str, Any] = {}
+    for layer in [*map(_read, _yaml_files()), dict(overrides or {})]:
+        values = _merge(values, layer)
+    settings = _build(Settings, values, environ, str(user_file()))
+    settings.environ = environ
+    settings.files = (*_yaml_files(), _env_file())
+    return settings
+
+
+def fingerprint(settings: Settings | None) -> object:
+    """Changes whenever `load` would give something else."""
+    stats = [path.stat() if path.exists() else None for path in (settings.files if settings else ())]
+    return [stat and (stat.st_mtime_ns, stat.st_size, stat.st_ino) for stat in stats], dict(os.environ)
+
+
+def secrets_of(settings: Settings, *more: str) -> Secrets:
+    keys = [provider.api_key for provider in settings.providers]
+    headers = {k.replace("-", "_"): v for p in settings.providers for k, v in p.headers.items()}
+    bearers = [
+        value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value
+    ]
+    return Secrets([*keys, *bearers, *secret_values(headers), *secret_values(settings.environ), *more])
+
+
+def save(values: dict[str, Any]) -> None:
+    """Merge settings into the file that the panel owns. Only the user can read it."""
+    path = _saved_file()
+    draft = path.with_suffix(".draft")
+    try:
+        merged = _merge(yaml.safe_load(path.read_bytes()) if path.exists() else {}, values)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(draft, "w", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
+            yaml.safe_dump(merged, file)
+        draft.replace(path)
+    except OSError as error:
+        raise ConfigError(f"The settings can't be saved in {path}: {error.strerror}.") from None

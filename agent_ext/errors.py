@@ -1,0 +1,67 @@
+"""Every error says what happened and what to do next, in the same words on every face.
+
+AgentError
+├── ConfigError        a setting is wrong, or no model is set up
+├── BadRequest         the caller's input
+│   ├── NotFound
+│   └── Conflict
+├── ProviderError      the model service
+│   └── ContextOverflow
+├── StoreError         the database
+├── ToolError          goes to the model as the call's result
+│   └── Refused
+└── RunFailed          a run ended with no answer
+"""
+
+
+class AgentError(Exception):
+    status = 500
+    """The HTTP status that REST reports this with."""
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a stack, which would only bury the advice."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class ConfigError(AgentError):
+    status = 503
+
+
+class BadRequest(AgentError):
+    status = 400
+
+
+class NotFound(BadRequest):
+    status = 404
+
+
+class Conflict(BadRequest):
+    status = 409
+
+
+class ProviderError(AgentError):
+    status = 502
+
+
+class ContextOverflow(ProviderError):
+    """The request is longer than the model's context."""
+
+
+class StoreError(AgentError):
+    status = 503
+
+
+class ToolError(AgentError):
+    """Raise this in a tool to give the model exactly this text as a failed result."""
+
+    status = 400
+
+
+class Refused(ToolError):
+    """Policy forbids the call, and no approval can change that."""
+
+    status = 403
+
+
+class RunFailed(AgentError):
+    pass

@@ -1,0 +1,85 @@
+"""Keeps keys out of prompts, logs, the database and saved output."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+SECRET_VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)", re.I)
+# Shorter values are words and placeholders ("ollama", "EMPTY"), and hiding them would mangle ordinary text.
+MIN_LENGTH = 8
+# Each begins with a literal, which lets `re` skip ahead; one alternation of them all is 20 times slower.
+_KEY_PATTERNS = [
+    re.compile(pattern)
+    for pattern in (
+        r"sk-(?<![\w-]sk-)(?=[\w-]{0,200}[A-Z0-9])[\w-]{20,}",
+        r"gsk_[A-Za-z0-9]{20,}",
+        r"gh[pousr]_[A-Za-z0-9]{30,}",
+        r"github_pat_\w{30,}",
+        r"glpat-[\w-]{20,}",
+        r"hf_[A-Za-z0-9]{30,}",
+        r"xox[abprs]-[A-Za-z0-9-]{20,}",
+        r"AIza[\w-]{35}(?![\w-])",
+        r"A[KS]IA(?<![A-Za-z0-9+/]....)[A-Z0-9]{16}\b",
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-(?!----)){0,8000}(?:-----END [A-Z ]*PRIVATE KEY-----)?",
+    )
+]
+_PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
+
+
+def secret_values(environ: Mapping[str, str]) -> list[str]:
+    """The values of variables that are named like secrets, but for paths and plain words."""
+    return [
+        value
+        for name, value in environ.items()
+        if SECRET_VARIABLE.search(name) and not value.startswith(("/", "~")) and not _is_word(value)
+    ]
+
+
+def _is_word(value: str) -> bool:
+    return value.isalpha() and value.islower() and len(value) < 12
+
+
+def _placeholder(secret: str) -> str:
+    # Two bytes tell a file's secrets apart, and are too few to confirm a guess at one.
+    return f"[redacted:{hashlib.blake2b(secret.encode(errors='replace'), digest_size=2).hexdigest()}]"
+
+
+class Secrets:
+    def __init__(self, values: Iterable[str] = ()) -> None:
+        self.values = sorted({v for v in values if len(v) >= MIN_LENGTH}, key=len, reverse=True)
+
+    def _found_in(self, text: str) -> list[str]:
+        found = {value for value in self.values if value in text}
+        found.update(match for pattern in _KEY_PATTERNS for match in pattern.findall(text))
+        return sorted(found, key=len, reverse=True)
+
+    def redact(self, text: str) -> str:
+        for value in self.values:
+            if value in text:
+                text = text.replace(value, _placeholder(value))
+        for pattern in _KEY_PATTERNS:
+            text = pattern.sub(lambda match: _placeholder(match[0]), text)
+        return text
+
+    def redact_json(self, value: T) -> T:
+        """Redact every string in a JSON value, but for image data."""
+        result: Any = value
+        if isinstance(value, str):
+            result = self.redact(value)
+        elif isinstance(value, dict):
+            result = {
+                k: v if k in ("image/png", "image/jpeg") else self.redact_json(v) for k, v in value.items()
+            }
+        elif isinstance(value, list | tuple):
+            result = [self.redact_json(item) for item in value]
+        return result  # type: ignore[no-any-return]
+
+    def restore(self, text: str, original: str) -> str:
+        """Put back the secrets that `original` holds, so that editing a file doesn't destroy its keys."""
+        if not _PLACEHOLDER.search(text):
+            return text
+        known = {_placeholder(secret): secret for secret in self._found_in(original)}
+        return _PLACEHOLDER.sub(lambda match: known.get(match[0], match[0]), text)

@@ -1,0 +1,259 @@
+"""What a tool is, and `@tool`, which makes one from a function."""
+
+from __future__ import annotations
+
+import asyncio
+import base64
+import inspect
+import threading
+import typing
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal, Protocol, overload
+
+import msgspec
+
+from .config import Settings
+from .errors import ToolError
+from .events import Answer, Request
+from .interfaces import Kernel
+from .messages import Image, Json, ToolResult, ToolSpec
+from .secrets import Secrets
+from .workspace import Workspace
+
+Effect = Literal["read", "write", "execute", "network"]
+
+
+@dataclass(frozen=True)
+class Action:
+    """What one call would do, worked out from its arguments. Policy judges this, not the tool's name."""
+
+    effects: frozenset[Effect] = frozenset()
+    reads: tuple[Path, ...] = ()
+    """From `Workspace.resolve`, like `writes`."""
+    writes: tuple[Path, ...] = ()
+    """The files that it changes. A write that names none can't be undone, so it asks."""
+    command: str = ""
+    hosts: tuple[str, ...] = ()
+    preview: str = ""
+    """Exactly what will run, or the diff. By default an approval shows the arguments."""
+    language: str = ""
+    note: str = ""
+    """What else someone who approves should know."""
+
+
+class Surroundings(Protocol):
+    """What a run offers to its tools."""
+
+    workspace: Workspace
+    settings: Settings
+    secrets: Secrets
+    state: dict[str, Any]
+
+    async def kernel(self) -> Kernel: ...
+
+    async def ask(self, request: Request) -> Answer: ...
+
+
+@dataclass(frozen=True)
+class Context:
+    """A tool gets this through a parameter annotated `Context`, which the model doesn't see."""
+
+    run: Surroundings
+    call_id: str = ""
+    progress: Callable[[str], None] = lambda text: None
+    """Show output while the tool works. Safe to call from any thread."""
+    stopped: threading.Event = field(default_factory=threading.Event)
+    """Set when the call is cancelled. A thread can't be killed, so a long synchronous tool checks this."""
+
+    @property
+    def workspace(self) -> Workspace:
+        return self.run.workspace
+
+    @property
+    def settings(self) -> Settings:
+        return self.run.settings
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """Shared by all tools for as long as the session is open in this process."""
+        return self.run.state
+
+
+@dataclass(frozen=True)
+class Tool:
+    function: Callable[..., Any]
+    name: str
+    effect: Effect | None = None
+    """Its usual effect, which decides the scopes that offer it."""
+    describe: Callable[..., Action | Awaitable[Action]] | None = None
+    """Takes the context and every argument by name, and may raise `ToolError` before anyone is asked."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @cached_property
+    def _signature(self) -> tuple[type[msgspec.Struct], list[str]]:
+        """The arguments as one type, and the names of the parameters that take the context."""
+        hints = typing.get_type_hints(self.function, include_extras=True)
+        contexts = [name for name, hint in hints.items() if hint is Context]
+        fields: list[Any] = [
+            (p.name, hints.get(p.name, Any), *([] if p.default is p.empty else [_default(p.default)]))
+            for p in inspect.signature(self.function).parameters.values()
+            if p.name not in contexts and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), contexts
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        import docstring_parser
+
+        doc = docstring_parser.parse(inspect.getdoc(self.function) or "")
+        parameters = _schema(self._signature[0])
+        for parameter in doc.params:
+            if parameter.description and parameter.arg_name in parameters["properties"]:
+                parameters["properties"][parameter.arg_name]["description"] = parameter.description
+        return ToolSpec(self.name, " ".join((doc.description or "").split()), parameters)
+
+    @cached_property
+    def _validate(self) -> Callable[[Json], object]:
+        import fastjsonschema
+
+        return fastjsonschema.compile(self.spec.parameters, use_default=False, use_formats=False)
+
+    def parse(self, arguments: Json) -> Json:
+        """Check the model's arguments against the schema, and give them the function's own types."""
+        schema = self.spec.parameters
+        # Models write null for an optional argument that they mean to leave out.
+        given = {k: v for k, v in arguments.items() if v is not None or k in schema["required"]}
+        try:
+            self._validate(given)
+            return msgspec.structs.asdict(msgspec.convert(given, self._signature[0], dec_hook=_decode))
+        except ValueError as error:
+            problem = str(error).replace("data.", "", 1).removeprefix("data ")
+            takes = ", ".join(k if k in schema["required"] else f"[{k}]" for k in schema["properties"])
+            raise ToolError(f"Invalid arguments: {problem}. Call it as {self.name}({takes}).") from None
+
+    async def action(self, context: Context, arguments: Json) -> Action:
+        if self.describe is None:
+            return Action(frozenset([self.effect] if self.effect else []))
+        return await _call(self.describe, context, **arguments)  # type: ignore[no-any-return]
+
+    async def run(self, context: Context, arguments: Json, call: Call | None = None) -> ToolResult:
+        contexts = dict.fromkeys(self._signature[1], context)
+        return as_result(await (call or _call)(self.function, **arguments, **contexts))
+
+
+Call = Callable[..., Awaitable[Any]]
+
+
+async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    return await asyncio.to_thread(function, *args, **kwargs)
+
+
+@overload
+def tool(function: Callable[..., Any], /) -> Tool: ...
+@overload
+def tool(
+    *,
+    effect: Effect | None = None,
+    name: str | None = None,
+    describe: Callable[..., Action | Awaitable[Action]] | None = None,
+) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    effect: Effect | None = None,
+    name: str | None = None,
+    describe: Callable[..., Action | Awaitable[Action]] | None = None,
+) -> Any:
+    """Make a tool of a function, sync or async. Its signature and docstring become the schema."""
+    if effect not in (None, *typing.get_args(Effect)):
+        raise ValueError(f"effect must be one of {', '.join(typing.get_args(Effect))}, not {effect!r}")
+
+    def decorate(function: Callable[..., Any]) -> Tool:
+        return Tool(function, name or function.__name__.strip("<>"), effect, describe)
+
+    return decorate if function is None else decorate(function)
+
+
+def as_result(value: Any) -> ToolResult:
+    """Turn what a function returned into text and images for the model."""
+    if isinstance(value, ToolResult):
+        return value
+    if isinstance(value, str):
+        return ToolResult(value)
+    if image := _image(value):
+        return ToolResult("", (image,))
+    if hasattr(value, "columns") and hasattr(value, "shape"):
+        from .introspect import table
+
+        return ToolResult(table(value))
+    try:
+        return ToolResult(msgspec.json.encode(value, enc_hook=_encode).decode())
+    except (TypeError, ValueError):
+        return ToolResult(repr(value))
+
+
+def _image(value: Any) -> Image | None:
+    if isinstance(value, Image):
+        return value
+    if hasattr(value, "savefig"):
+        import io
+
+        value.savefig(buffer := io.BytesIO(), format="png")
+        return Image("image/png", base64.b64encode(buffer.getvalue()).decode())
+    for kind in ("png", "jpeg"):
+        if data := getattr(value, f"_repr_{kind}_", lambda: None)():
+            data = data[0] if isinstance(data, tuple) else data
+            return Image(f"image/{kind}", data if isinstance(data, str) else base64.b64encode(data).decode())
+    return None
+
+
+def _encode(value: Any) -> Any:
+    for method in ("model_dump", "tolist"):
+        if hasattr(value, method):
+            return getattr(value, method)()
+    return str(value)
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    return kind.model_validate(value) if hasattr(kind, "model_validate") else kind(value)
+
+
+def _default(value: Any) -> Any:
+    return msgspec.field(default_factory=lambda: value) if isinstance(value, list | dict | set) else value
+
+
+def _schema(arguments: type) -> Json:
+    """The shortest schema that says it all: these bytes go out with every request."""
+    definitions: Json = {}
+
+    def foreign(kind: Any) -> Json:
+        if hasattr(kind, "model_json_schema"):
+            schema: Json = kind.model_json_schema()
+            definitions.update(schema.pop("$defs", {}))
+            return schema
+        if issubclass(kind, Path):
+            return {"type": "string"}
+        raise TypeError(
+            f"A model can't write a {kind.__name__}. Give the parameter a type that JSON can hold."
+        )
+
+    definitions.update(msgspec.json.schema_components([arguments], schema_hook=foreign)[1])
+    for definition in definitions.values():
+        definition.pop("title", None)
+        for name, schema in definition.get("properties", {}).items():
+            if schema.get("default", ...) is None:
+                del schema["default"]
+                kinds = [kind for kind in schema.pop("anyOf", []) if kind != {"type": "null"}]
+                definition["properties"][name] |= (
+                    {"anyOf": kinds} if len(kinds) > 1 else next(iter(kinds), {})
+                )
+    root: Json = definitions.pop("Arguments")
+    return root | ({"$defs": definitions} if definitions else {})

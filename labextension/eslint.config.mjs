@@ -1,0 +1,23 @@
+import js from '@eslint/js';
+import { defineConfig } from 'eslint/config';
+import ts from 'typescript-eslint';
+
+export default defineConfig(
+  { ignores: ['lib'] },
+  js.configs.recommended,
+  ts.configs.recommended,
+  { rules: { eqeqeq: ['error', 'smart'] } },
+  {
+    files: ['src/chat/**'],
+    rules: {
+      'no-restricted-imports': [
+        'error',
+        {
+          patterns: [
+            { group: ['@jupyterlab/*', '@lumino/*'], message: 'The chat also runs outside JupyterLab.' },
+          ],
+        },
+      ],
+    },
+  },
+);

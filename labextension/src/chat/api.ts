@@ -1,0 +1,164 @@
+/** The JSON of agent_ext/api.py, events.py, messages.py and records.py. */
+
+export type Json = Record<string, unknown>;
+export type Status = 'done' | 'cancelled' | 'limit' | 'failed';
+export type Decision = 'once' | 'session' | 'always' | 'deny';
+
+export interface Image {
+  media_type: string;
+  data: string;
+}
+
+export interface Usage {
+  input_tokens: number;
+  output_tokens: number;
+  cached_tokens: number;
+  seconds: number;
+  cost: number | null;
+}
+
+export interface Details extends Json {
+  diff?: string;
+  path?: string;
+  seconds?: number;
+  undoable?: boolean;
+}
+
+export interface Message {
+  role: 'user' | 'assistant' | 'tool' | 'compaction';
+  content: string;
+  images?: Image[];
+  details?: Details;
+  reasoning?: string;
+  tool_calls?: { id: string; name: string; arguments: Json }[];
+  stop?: '' | 'length' | 'refusal' | 'pause' | 'cancelled';
+  model?: string;
+  usage?: Usage;
+  call_id?: string;
+  is_error?: boolean;
+}
+
+export interface SessionChange {
+  title?: string;
+  model?: string | null;
+  scope?: string | null;
+  tools?: string[] | null;
+}
+
+export interface Session extends Required<SessionChange> {
+  id: string;
+  workspace: string;
+  name: string;
+  updated: number;
+}
+
+export interface SessionView extends Session {
+  messages: (Message & { turn_id: string })[];
+  turns: { id: string; status: Status | 'running'; error: string; usage: Usage }[];
+  run_id: string | null;
+  context_window: number | null;
+}
+
+/** Where the user writes from. */
+export interface Place {
+  notebook?: string;
+  kernel_id?: string;
+}
+
+export interface Prompt extends Place {
+  message: string;
+  context?: string;
+  replaces?: string;
+  model?: string;
+  scope?: string;
+  tools?: string[];
+  code_only?: boolean;
+}
+
+export interface Answer {
+  decision: Decision;
+  text?: string;
+}
+
+export interface Provider {
+  name: string;
+  label: string;
+  ready: boolean;
+  local: boolean;
+  needs_base_url: boolean;
+  key_variable: string;
+  default_model: string;
+  models: { id: string; display_name?: string }[];
+}
+
+export interface Providers {
+  model: string | null;
+  providers: Provider[];
+  suggested_pull: string;
+}
+
+export interface ProviderSetup {
+  name: string;
+  api_key?: string;
+  base_url?: string;
+  model?: string;
+}
+
+export interface Item {
+  name: string;
+  description: string;
+}
+
+export interface Catalogue {
+  tools: Item[];
+  scopes: (Item & { tools: string[] })[];
+  default_scope: string;
+  commands: Item[];
+}
+
+export interface Mention extends Item {
+  kind: 'variable' | 'cell' | 'file';
+}
+
+export interface SentRequests {
+  rounds: number;
+  round: number;
+  body: string;
+}
+
+export interface RequestEvent {
+  type: 'request';
+  kind: 'approval' | 'question' | 'execute' | 'inspect';
+  id: string;
+  call_id: string;
+  name: string;
+  arguments: Json;
+  text: string;
+  preview: string;
+  language: string;
+  options: string[];
+}
+
+export type RunEvent = { run_id: string; seq: number } & (
+  | { type: 'agent_start'; session_id: string; message: string; model: string; context_window: number | null }
+  | { type: 'turn_start' | 'turn_end'; round: number }
+  | { type: 'message_start' }
+  | { type: 'message_delta' | 'reasoning_delta' | 'compaction' | 'notice'; text: string }
+  | { type: 'message_end'; message: Message }
+  | { type: 'tool_call'; call_id: string; name: string; arguments: Json }
+  | RequestEvent
+  | { type: 'request_end'; id: string; decision: string }
+  | { type: 'tool_execution_start'; call_id: string; name: string }
+  | { type: 'tool_progress'; call_id: string; text: string; fraction: number | null }
+  | {
+      type: 'tool_execution_end';
+      call_id: string;
+      name: string;
+      text: string;
+      is_error: boolean;
+      images: Image[];
+      details: Details;
+    }
+  | { type: 'steer' | 'error'; message: string }
+  | { type: 'agent_end'; status: Status; text: string; usage: Usage; error: string }
+);

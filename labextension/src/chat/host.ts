@@ -1,0 +1,25 @@
+import type { Place } from './api';
+import type { Client } from './client';
+
+/** The heavy libraries, each a module of its own in agent_ext/static, loaded when an answer needs it. */
+export interface Extras {
+  highlight: { highlight(code: string, language: string): string | undefined };
+  maths: { typeset(tex: string, element: HTMLElement, display: boolean): void };
+}
+
+/** What the Lab panel, the widget or the stand-alone page gives to the chat. */
+export interface Host {
+  client: Client;
+  load<Name extends keyof Extras>(name: Name): Promise<Extras[Name]>;
+  place(): Place;
+  /** Told whenever another conversation opens, so that a reload can return to it. */
+  remember(sessionId: string | null): void;
+  /** Absent where there is no notebook. */
+  insertCell?(source: string, type: 'code' | 'markdown'): void;
+}
+
+/** Loads extras from the server extension's static files. */
+export const loadFrom =
+  (baseUrl: string): Host['load'] =>
+  name =>
+    import(/* webpackIgnore: true */ `${baseUrl}agent/static/${name}.js`);

@@ -1,0 +1,60 @@
+import { createParser } from 'eventsource-parser';
+import type { RunEvent } from './api';
+import { Refusal, type Transport } from './client';
+
+export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+
+/** Jupyter's login cookie, with the XSRF header that JupyterHub wants on GET too. */
+export const fetchWithLogin: Fetch = (url, init) => {
+  const xsrf = document.cookie.match(/(?:^|; )_xsrf=([^;]*)/)?.[1];
+  return fetch(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } });
+};
+
+async function refusal(response: Response): Promise<Refusal> {
+  const { status } = response;
+  const message: string | undefined = (await response.json().catch(() => undefined))?.message;
+  if (status === 403 && (!message || message === 'Forbidden')) {
+    return new Refusal('Jupyter no longer accepts this login. Reload the page to log in again.', status);
+  }
+  const guess =
+    status === 404
+      ? 'This server has no agent. Run `jupyter server extension enable agent_ext`, and restart it.'
+      : `The server answered with status ${status}. Its log says why.`;
+  return new Refusal(message ?? guess, status);
+}
+
+/** `baseUrl` is the Jupyter server's, and ends in a slash. */
+export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
+  async function request(path: string, init: RequestInit): Promise<Response> {
+    const response = await send(`${baseUrl}agent/api/v1/${path}`, init).catch(cause => {
+      throw new Error("Can't reach the Jupyter server. Check that it is still running.", { cause });
+    });
+    if (!response.ok) throw await refusal(response);
+    return response;
+  }
+
+  return {
+    async call(method, path, body) {
+      const headers = { 'Content-Type': 'application/json' };
+      // A lone surrogate, as from half a pasted emoji, is not valid in the server's JSON.
+      const json = JSON.stringify(body, (_, value) =>
+        typeof value === 'string' ? value.toWellFormed() : value,
+      );
+      const text = await (await request(path, { method, headers, body: json })).text();
+      return text ? JSON.parse(text) : null;
+    },
+
+    async *events(runId, after, signal) {
+      const headers = { 'Last-Event-ID': String(after) };
+      const response = await request(`runs/${runId}/events`, { headers, signal });
+      const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
+      const batch: RunEvent[] = [];
+      const parser = createParser({ onEvent: ({ data }) => batch.push(JSON.parse(data)) });
+      yield [];
+      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+        parser.feed(chunk.value);
+        yield batch.splice(0);
+      }
+    },
+  };
+}

@@ -1,0 +1,111 @@
+import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from '@jupyterlab/application';
+import { ICommandPalette } from '@jupyterlab/apputils';
+import { INotebookTracker } from '@jupyterlab/notebook';
+import { IStateDB } from '@jupyterlab/statedb';
+import { Widget } from '@lumino/widgets';
+import type { Prompt } from './chat/api';
+import { type Host, loadFrom } from './chat/host';
+import { agentIcon } from './icon';
+import { connect } from './server';
+
+const SESSION_KEY = 'agent-ext:session';
+
+function insertCell(notebooks: INotebookTracker, source: string, cell_type: 'code' | 'markdown'): void {
+  const notebook = notebooks.currentWidget?.content;
+  if (!notebook?.model) throw new Error('Open a notebook to insert a cell into.');
+  const index = notebook.activeCellIndex + 1;
+  notebook.model.sharedModel.insertCell(index, { cell_type, source, metadata: {} });
+  notebook.activeCellIndex = index;
+  notebook.deselectAll();
+  void notebook.scrollToItem(index);
+}
+
+/** The chat's code loads when the panel is first shown. */
+class Panel extends Widget {
+  private mounted?: ReturnType<Panel['mount']>;
+
+  constructor(
+    private readonly host: Host,
+    private readonly lastSession: () => Promise<unknown>,
+  ) {
+    super();
+    this.id = 'agent-panel';
+    this.addClass('agent-panel');
+    this.title.icon = agentIcon;
+    this.title.caption = 'Agent';
+  }
+
+  get chat() {
+    return (this.mounted ??= this.mount());
+  }
+
+  private async mount() {
+    const [{ mount }, session] = await Promise.all([import('./chat'), this.lastSession()]);
+    return mount(this.node, this.host, typeof session === 'string' ? session : null);
+  }
+
+  protected onAfterShow(): void {
+    void this.chat;
+  }
+
+  protected onAfterAttach(): void {
+    if (this.isVisible) void this.chat;
+  }
+
+  protected onActivateRequest(): void {
+    void this.chat.then(chat => chat.focus());
+  }
+}
+
+function activate(
+  app: JupyterFrontEnd,
+  notebooks: INotebookTracker,
+  state: IStateDB | null,
+  restorer: ILayoutRestorer | null,
+  palette: ICommandPalette | null,
+): void {
+  const host: Host = {
+    client: connect(app),
+    load: loadFrom(app.serviceManager.serverSettings.baseUrl),
+    place: () => ({ notebook: notebooks.currentWidget?.context.localPath }),
+    remember: id => void state?.save(SESSION_KEY, id),
+    insertCell: (source, type) => insertCell(notebooks, source, type),
+  };
+  const panel = new Panel(host, async () => state?.fetch(SESSION_KEY));
+  app.shell.add(panel, 'right', { rank: 50, type: 'Agent' });
+  restorer?.add(panel, panel.id);
+
+  app.commands.addCommand('agent:toggle', {
+    label: 'Show or Hide the Agent',
+    execute: () => app.shell.activateById(panel.id),
+  });
+  app.commands.addCommand('agent:ask', {
+    label: 'Ask the Agent',
+    describedBy: {
+      args: {
+        type: 'object',
+        required: ['message'],
+        properties: {
+          message: { type: 'string' },
+          context: { type: 'string', description: 'For the model only' },
+          notebook: { type: 'string', description: 'By default, the active one' },
+        },
+      },
+    },
+    async execute(args) {
+      const { message, context, notebook } = args as unknown as Prompt;
+      app.shell.activateById(panel.id);
+      await (await panel.chat).send({ message, context, notebook });
+    },
+  });
+  palette?.addItem({ command: 'agent:toggle', category: 'Agent' });
+}
+
+export const panelPlugin: JupyterFrontEndPlugin<void> = {
+  id: 'agent-ext:panel',
+  description: "The agent's chat panel.",
+  autoStart: true,
+  requires: [INotebookTracker],
+  optional: [IStateDB, ILayoutRestorer, ICommandPalette],
+  activate,
+};

@@ -1,0 +1,5 @@
+"""Where conversations are kept."""
+
+from .store import DuckStore
+
+__all__ = ["DuckStore"]

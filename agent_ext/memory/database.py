@@ -1,0 +1,154 @@
+"""The DuckDB file: opened under the lease, brought up to date from the journal, and let go again."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from ..errors import StoreError
+from . import rows, schema
+from .journal import Journal
+from .locks import Busy, Lease
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 2.0
+FOLD_BYTES = 1 << 20
+_TURN_SECONDS = 0.05
+"""How long the lease is kept although it is wanted, and how often we look whether it is."""
+
+_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+    "threads": 1,
+    "async_threads": 0,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+    "storage_compatibility_version": "v1.5.0",
+    "checkpoint_threshold": "4MB",
+    "temp_directory": "",
+}
+
+
+class Database:
+    """One thread makes all calls."""
+
+    def __init__(self, directory: Path, journal: Journal, patience: float) -> None:
+        self.path = directory / "memory.duckdb"
+        self.patience = patience
+        self.sound = False
+        """Whether its last use went well."""
+        self.used = time.monotonic()
+        self._wal = directory / "memory.duckdb.wal"
+        self._journal = journal
+        self._lease = Lease(directory)
+        self._db: DuckDBPyConnection | None = None
+        self._kept_until = 0.0
+
+    def use(self, query: Callable[[DuckDBPyConnection], T]) -> T:
+        """Run a query that sees everything acknowledged so far, by any process."""
+        import duckdb
+
+        try:
+            db = self._db or self._open()
+            for batches in self._journal.pending():
+                rows.fold(db, batches)
+                with contextlib.suppress(FileNotFoundError):
+                    self._wal.chmod(0o600)
+            result = query(db)
+        except Exception as error:
+            self.sound = False
+            self.release()
+            if not isinstance(error, duckdb.Error | ValueError):
+                raise
+            raise StoreError(
+                f"The agent's memory in {self.path} can't be used: {str(error).splitlines()[0][:300]} "
+                "If the disk is full or read-only, mend that. If the file is damaged, move it and its .wal "
+                "file away to start afresh. Or set `data_dir` to another directory."
+            ) from None
+        self.sound, self.used = True, time.monotonic()
+        return result
+
+    def catch_up(self) -> None:
+        self.use(lambda db: None)
+
+    def tidy(self) -> None:
+        """Catch up when nobody waits for it. After a failure the next call tries again, and reports it."""
+        try:
+            if self.sound and self._journal.size:
+                self.catch_up()
+        except Exception as error:
+            log.warning("%s", error)
+
+    def chores(self) -> float | None:
+        idle = time.monotonic() - self.used > IDLE_SECONDS
+        if idle or self._journal.size > FOLD_BYTES:
+            self.tidy()
+        if self._db and time.monotonic() > self._kept_until:
+            self._kept_until = time.monotonic() + _TURN_SECONDS
+            if idle or self._lease.wanted():
+                self.release()
+        return _TURN_SECONDS if self._db or (self.sound and self._journal.size) else None
+
+    def release(self) -> None:
+        db, self._db = self._db, None
+        with contextlib.suppress(Exception):  # A checkpoint that fails leaves the log to be replayed.
+            if db:
+                db.close()
+        self._lease.release()
+
+    def _open(self) -> DuckDBPyConnection:
+        import duckdb
+
+        deadline = time.monotonic() + self.patience
+        self._lease.take(deadline)
+        if not self.path.exists():
+            self._create()
+        while not self._db:
+            try:
+                self._db = _connect(self.path)
+            except (duckdb.IOException, duckdb.BinderException) as error:
+                if not any(sign in str(error) for sign in ("set lock", "already open", "handle conflict")):
+                    raise
+                if time.monotonic() > deadline:
+                    raise Busy(
+                        f"Another program has {self.path} open. Close it there, and try again. ({error})"
+                    ) from None
+                time.sleep(_TURN_SECONDS)
+        schema.migrate(self._db, self.path)
+        self._kept_until = time.monotonic() + _TURN_SECONDS
+        return self._db
+
+    def _create(self) -> None:
+        """Under another name, since a file left half made would pass for a damaged one."""
+        if self._wal.exists():
+            raise StoreError(f"{self._wal} is there without {self.path}. Put that back, or move both away.")
+        draft = self.path.with_suffix(".draft")
+        for leftover in (draft, draft.with_suffix(".draft.wal")):
+            leftover.unlink(missing_ok=True)
+        with _connect(draft) as db:
+            draft.chmod(0o600)
+            schema.create(db)
+            db.execute("CHECKPOINT")
+        draft.replace(self.path)
+
+
+def _connect(path: Path) -> DuckDBPyConnection:
+    import duckdb
+
+    db = duckdb.connect(config=_CONFIG)
+    try:
+        # A checkpoint rewrites whole row groups, so small ones keep it short.
+        quoted = str(path).replace("'", "''")
+        db.execute(f"ATTACH '{quoted}' AS store (TYPE duckdb, ROW_GROUP_SIZE 8192); USE store")
+    except BaseException:
+        db.close()
+        raise
+    return db

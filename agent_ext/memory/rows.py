@@ -1,0 +1,167 @@
+"""Records as rows, and back."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from ..messages import Message, Stretch, Usage, well_formed
+from ..records import Change, Session, Spending, Turn
+from .journal import Batch
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+_STATEMENT_BYTES = 1 << 20
+# These grow without bound and have no index, which DuckDB would keep in memory and rewrite at
+# checkpoints. Scanning `session_key`, four bytes a row, finds a session's rows as quickly.
+_KEYS = {"turns": ("id",), "messages": ("turn_id", "position"), "changes": ("turn_id", "position")}
+
+
+def _owner(session_id: str) -> tuple[int, str]:
+    return zlib.crc32(well_formed(session_id).encode()), session_id
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+def _rows(batch: Batch) -> Iterator[tuple[str, object, Row]]:
+    """Each record's table, identity and columns."""
+    for s in batch.sessions:
+        yield "sessions", s.id, (s.id, s.workspace, s.name, s.title, s.updated, _json(s))
+    for t in batch.turns:
+        yield "turns", (t.session_id, t.id), (*_owner(t.session_id), t.id, t.parent_id, _json(t))
+    for stretch in batch.stretches:
+        yield "stretches", stretch.id, (stretch.id, batch.time, _json(stretch))
+    for c in batch.changes:
+        place = (*_owner(c.session_id), c.turn_id, c.position)
+        yield "changes", place, (*place, _json(c))
+    for e in batch.entries:
+        place, m = (*_owner(e.session_id), e.turn_id, e.position), e.message
+        said = (m.role, m.content, m.model, m.stretch, m.usage and _json(m.usage))
+        yield "messages", place, (*place, e.created, *said, _json(replace(m, content="")))
+
+
+def fold(db: DuckDBPyConnection, batches: Iterable[tuple[Batch, int]]) -> None:
+    """Apply batches, each with its size in bytes, in order."""
+    tables: dict[str, dict[object, Row]] = {}
+    waiting = 0
+    for batch, size in batches:
+        for table, identity, row in _rows(batch):
+            tables.setdefault(table, {})[identity] = row
+        waiting += size
+        if waiting > _STATEMENT_BYTES or batch.deleted is not None:
+            _commit(db, tables, batch.deleted)
+            tables, waiting = {}, 0
+    _commit(db, tables, None)
+
+
+def _commit(db: DuckDBPyConnection, tables: dict[str, dict[object, Row]], deleted: str | None) -> None:
+    db.begin()
+    for table, rows in tables.items():
+        _put(db, table, [list(column) for column in zip(*rows.values(), strict=True)])
+    if deleted is not None:
+        _delete(db, deleted)
+    db.commit()
+
+
+def _put(db: DuckDBPyConnection, table: str, columns: list[list[Any]]) -> None:
+    def select(count: int) -> str:
+        return "SELECT " + ", ".join(["unnest(?)"] * count)
+
+    if table == "sessions":
+        db.execute(f"INSERT OR REPLACE INTO sessions {select(len(columns))}", columns)
+    elif table == "stretches":
+        again = "ON CONFLICT DO UPDATE SET written = excluded.written"
+        db.execute(f"INSERT INTO stretches {select(len(columns))} {again}", columns)
+    else:
+        key = ("session_key", "session_id", *_KEYS[table])
+        owners = ", ".join(map(str, set(columns[0])))
+        db.execute(
+            f"DELETE FROM {table} WHERE session_key IN ({owners}) "
+            f"AND ({', '.join(key)}) IN ({select(len(key))})",
+            columns[: len(key)],
+        )
+        db.execute(f"INSERT INTO {table} {select(len(columns))}", columns)
+
+
+def _delete(db: DuckDBPyConnection, session_id: str) -> None:
+    # Sessions share stretches. One that was written again since is about to be used by another.
+    db.execute(
+        """DELETE FROM stretches WHERE id IN (
+            SELECT stretch_id FROM messages JOIN stretches ON id = stretch_id GROUP BY stretch_id
+            HAVING bool_and(session_id = ?) AND max(created) >= max(written)
+        )""",
+        [session_id],
+    )
+    for table in _KEYS:
+        db.execute(f"DELETE FROM {table} WHERE session_key = ? AND session_id = ?", _owner(session_id))
+    db.execute("DELETE FROM sessions WHERE id = ?", [session_id])
+
+
+def _select(db: DuckDBPyConnection, sql: str, *values: object) -> Iterator[Row]:
+    db.execute(sql, [well_formed(value) if isinstance(value, str) else value for value in values])
+    # `fetchall` would hold the GIL for as long as the whole result takes to convert.
+    while rows := db.fetchmany(64):
+        yield from rows
+
+
+def _records(db: DuckDBPyConnection, kind: type[T], sql: str, *values: object) -> list[T]:
+    return [msgspec.json.decode(record, type=kind) for (record,) in _select(db, sql, *values)]
+
+
+def session(db: DuckDBPyConnection, id: str) -> Session | None:
+    return next(iter(_records(db, Session, "SELECT record FROM sessions WHERE id = ?", id)), None)
+
+
+def sessions(
+    db: DuckDBPyConnection, workspace: str | None, name: str | None, search: str, limit: int
+) -> list[Session]:
+    found = """contains(lower(title), lower($3)) OR id IN (
+        SELECT session_id FROM messages
+        WHERE role IN ('user', 'assistant') AND contains(lower(content), lower($3))
+    )"""
+    sql = f"""SELECT record FROM sessions
+        WHERE ($1 IS NULL OR workspace = $1) AND ($2 IS NULL OR name = $2)
+            AND ({found if search else "$3 = ''"})
+        ORDER BY updated DESC, id LIMIT $4"""
+    return _records(db, Session, sql, workspace, name, search, min(max(limit, 0), 1 << 31))
+
+
+def branch(db: DuckDBPyConnection, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:
+    own = "WHERE session_key = ? AND session_id = ?"
+    turns = {t.id: t for t in _records(db, Turn, f"SELECT record FROM turns {own}", *_owner(session_id))}
+    path: dict[str, list[tuple[int, Message]]] = {}
+    at: str | None = turn_id
+    while at in turns and at not in path:
+        path[at] = []
+        at = turns[at].parent_id
+    sql = f"SELECT turn_id, position, content, rest FROM messages {own}"
+    for turn, position, content, rest in _select(db, sql, *_owner(session_id)) if path else ():
+        if turn in path:
+            path[turn].append((position, replace(msgspec.json.decode(rest, type=Message), content=content)))
+    return [(turns[id], [message for _, message in sorted(path[id])]) for id in reversed(path)]
+
+
+def stretch(db: DuckDBPyConnection, id: str) -> Stretch | None:
+    return next(iter(_records(db, Stretch, "SELECT record FROM stretches WHERE id = ?", id)), None)
+
+
+def changes(db: DuckDBPyConnection, turn_id: str) -> list[Change]:
+    return _records(db, Change, "SELECT record FROM changes WHERE turn_id = ? ORDER BY position", turn_id)
+
+
+def spending(db: DuckDBPyConnection, session_id: str | None) -> list[Spending]:
+    counts = ", ".join(f"coalesce(sum({name}), 0)" for name in Usage.__struct_fields__ if name != "cost")
+    own = () if session_id is None else _owner(session_id)
+    sql = f"""SELECT (DATE '1970-01-01' + floor(created / 86400)::INTEGER)::VARCHAR, model, {counts}, sum(cost)
+        FROM usage {"WHERE session_key = ? AND session_id = ?" if own else ""} GROUP BY 1, 2 ORDER BY 1, 2"""
+    return [Spending(day, model, Usage(*usage)) for day, model, *usage in _select(db, sql, *own)]

@@ -1,0 +1,146 @@
+"""The store as the engine sees it."""
+
+from __future__ import annotations
+
+import asyncio
+import atexit
+import os
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from ..errors import StoreError
+from ..messages import Message, Stretch
+from ..records import Change, Record, Session, Spending, Turn
+from . import rows
+from .database import FOLD_BYTES, Database
+from .journal import Batch, Journal
+from .worker import Worker
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+T = TypeVar("T")
+
+
+class DuckStore:
+    """Implements `Store`. Any number of these, in any number of processes, can share a directory."""
+
+    def __init__(self, data_dir: Path, *, patience: float = 10.0) -> None:
+        """`patience` is how many seconds a call waits for another process to let go."""
+        self._directory = Path(data_dir).absolute()
+        self._patience = patience
+        self._open: _OpenStore | None = None
+
+    async def write(self, *records: Record) -> None:
+        batch = Batch.of(records)
+        await self._call(lambda store: store.append(batch))
+
+    async def session(self, id: str) -> Session | None:
+        known = await self._call(lambda store: store.journal.sessions())
+        if id in known:
+            return known[id]
+        found = await self._read(lambda db: rows.session(db, id))
+        return found and known.setdefault(id, found)
+
+    async def sessions(
+        self, *, workspace: str | None = None, name: str | None = None, search: str = "", limit: int = 200
+    ) -> list[Session]:
+        return await self._read(lambda db: rows.sessions(db, workspace, name, search, limit))
+
+    async def branch(self, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:
+        return await self._read(lambda db: rows.branch(db, session_id, turn_id))
+
+    async def stretch(self, id: str) -> Stretch | None:
+        return await self._read(lambda db: rows.stretch(db, id))
+
+    async def changes(self, turn_id: str) -> list[Change]:
+        return await self._read(lambda db: rows.changes(db, turn_id))
+
+    async def spending(self, session_id: str | None = None) -> list[Spending]:
+        return await self._read(lambda db: rows.spending(db, session_id))
+
+    async def delete_session(self, id: str) -> None:
+        await self._call(lambda store: store.append(Batch(time.time(), deleted=id)))
+        await self._read(lambda db: None)
+
+    async def close(self) -> None:
+        """Finish what was begun and free the files. A later call opens them again."""
+        store, self._open = self._open, None
+        if store:
+            await asyncio.shield(asyncio.to_thread(store.close))
+
+    async def _read(self, query: Callable[[DuckDBPyConnection], T]) -> T:
+        # By way of the writer, so that a read sees every write that was called before it.
+        future = await self._call(lambda store: store.reader.submit(lambda: store.database.use(query)))
+        try:
+            return await asyncio.wrap_future(future)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    async def _call(self, job: Callable[[_OpenStore], T]) -> T:
+        if self._open and self._open.pid != os.getpid():
+            raise StoreError("A store can't be used after a fork. Make a new one in this process.")
+        store = self._open = self._open or _OpenStore(self._directory, self._patience)
+        try:
+            return await store.writer.run(lambda: job(store))
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def _unusable(self, error: OSError) -> StoreError:
+        return StoreError(
+            f"The agent's memory in {self._directory} can't be used: {error.strerror or error}. "
+            "Mend that, or set `data_dir` to another directory."
+        )
+
+
+class _OpenStore:
+    """Two threads, so that no write waits for a query, a checkpoint or the lease.
+
+    The writer's thread makes each part when it is first needed.
+    """
+
+    def __init__(self, directory: Path, patience: float) -> None:
+        self.pid = os.getpid()
+        self._directory = directory
+        self._patience = patience
+        self.writer = Worker("agent-ext journal")
+        atexit.register(self.close)
+
+    @cached_property
+    def journal(self) -> Journal:
+        self._directory.mkdir(0o700, parents=True, exist_ok=True)
+        # One that holds other things is not ours to close to others.
+        if not any(self._directory.iterdir()):
+            self._directory.chmod(self._directory.stat().st_mode & 0o700)
+        return Journal(self._directory, self._patience)
+
+    @cached_property
+    def database(self) -> Database:
+        return Database(self._directory, self.journal, self._patience)
+
+    @cached_property
+    def reader(self) -> Worker:
+        return Worker("agent-ext database", self.database.chores)
+
+    def append(self, batch: Batch) -> None:
+        # Acknowledge nothing that the database may never take, and don't outrun it.
+        if not self.database.sound or self.journal.size > 8 * FOLD_BYTES:
+            self.reader.submit(self.database.catch_up).result()
+        self.database.used = time.monotonic()
+        self.journal.append(batch)
+        self.reader.wake()
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        if self.pid != os.getpid():
+            return
+        self.writer.stop()
+        if "reader" in vars(self):
+            self.reader.stop()
+            self.journal.sync()
+            self.database.patience = min(self._patience, 1.0)
+            self.database.tidy()
+            self.database.release()

@@ -1,0 +1,144 @@
+"""Shell commands."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from ..errors import ToolError
+from ..messages import ToolResult
+from ..outputs import plain
+from ..tooling import Action, Context, tool
+from .process import Program, environment
+from .redacted import MARGIN, can_cut, cut_near
+
+KEPT_BYTES = 250_000
+"""Of the beginning of the output, and as much of its end."""
+_PROGRESS_SECONDS = 0.1
+
+
+def shell() -> str:
+    """The path of the shell. Not the user's own: models write bash far better than fish or csh."""
+    if sys.platform == "win32":
+        return os.environ.get("COMSPEC", "cmd.exe")
+    return shutil.which("bash") or "/bin/sh"
+
+
+class _Output:
+    """Keeps the beginning and the end, and shows whole lines of the beginning as they come."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._lock = threading.Lock()
+        self._head, self._tail = bytearray(), bytearray()
+        self._dropped = self._shown = self._looked_at = 0
+        self._due = 0.0
+
+    def add(self, data: bytes) -> None:
+        with self._lock:
+            room = KEPT_BYTES - len(self._head)
+            self._head += data[:room]
+            self._tail += data[room:]
+            extra = max(0, len(self._tail) - KEPT_BYTES)
+            del self._tail[:extra]
+            self._dropped += extra
+
+    def show(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        with self._lock:
+            end = self._head.rfind(b"\n") + 1
+            if end <= self._looked_at:
+                return
+            text = _text(self._head[self._shown : end])
+        self._due, self._looked_at = time.monotonic() + _PROGRESS_SECONDS, end
+        if not self._within_secret(text):
+            self._shown = end
+            self._context.progress(self._context.run.secrets.redact(text))
+
+    def _within_secret(self, text: str) -> bool:
+        secrets = self._context.run.secrets
+        begun = (v[: i + 1] for v in secrets.values if "\n" in v for i, c in enumerate(v[:-1]) if c == "\n")
+        return not can_cut(text + "more", len(text), secrets) or text.endswith(tuple(begun))
+
+    def __str__(self) -> str:
+        secrets = self._context.run.secrets
+        if not self._dropped:
+            return secrets.redact(_text(self._head + self._tail))
+        # Each has a raw edge, which may run through a secret, so a margin is given up there.
+        head, tail = _text(self._head), _text(self._tail)
+        head = head[: cut_near(head, len(head) - MARGIN, secrets)]
+        tail = (
+            tail[max(MARGIN, cut_near(tail, 2 * MARGIN, secrets)) :]
+            if len(tail) > 4 * MARGIN
+            else _last(tail)
+        )
+        gap = f"[Over {self._dropped:,} bytes were dropped here. To see all, send the output to a file.]"
+        return f"{secrets.redact(head)}\n{gap}\n{secrets.redact(tail)}"
+
+
+def _last(tail: str) -> str:
+    """What follows the first line, where progress bars have left little."""
+    return tail.partition("\n")[2]
+
+
+def _text(data: bytearray) -> str:
+    return plain(data.decode("oem" if sys.platform == "win32" else "utf-8", "replace"))
+
+
+def _directory(context: Context, working_dir: str) -> Path:
+    directory = context.workspace.resolve(working_dir)
+    if not os.path.isdir(directory):
+        raise ToolError(f"{working_dir} is not a directory. Give one in the workspace, or leave it out.")
+    return directory
+
+
+def _describe(context: Context, command: str, working_dir: str) -> Action:
+    if not command.strip() or "\0" in command:
+        raise ToolError("The command is empty, or holds a NUL character.")
+    directory = _directory(context, working_dir)
+    return Action(
+        frozenset({"execute"}),
+        reads=(directory,),
+        command=command,
+        preview=command,
+        language=Path(shell()).stem.lower(),
+        note=""
+        if directory == context.workspace.root
+        else f"It runs in {context.workspace.relative(directory)}.",
+    )
+
+
+@tool(effect="execute", describe=_describe)
+async def execute_command(context: Context, command: str, working_dir: str = ".") -> ToolResult:
+    """Run a command in a new shell, with no input. Redirect the output of background jobs to a file."""
+    output, seconds = _Output(context), context.settings.limits.command_seconds
+    status = await Program(
+        f'"{shell()}" /d /s /c "{command}"' if sys.platform == "win32" else [shell(), "-c", command],
+        _directory(context, working_dir),
+        environment(context.run.secrets) | {"PYTHONUNBUFFERED": "1"},
+        output.add,
+        on_wait=output.show,
+        seconds=seconds,
+        stopped=context.stopped,
+    ).run()
+    if status is None:
+        why = (
+            "Stopped"
+            if context.stopped.is_set()
+            else f"Timed out after {seconds:g} s (limits.command_seconds)"
+        )
+        ending = f"{why}; the command and its children were ended."
+    else:
+        ending = (
+            f"Exit status {status}"
+            if status >= 0
+            else f"Ended by signal {-status}: {signal.strsignal(-status)}"
+        )
+    text = str(output).rstrip("\n")
+    return ToolResult(
+        f"{text}\n[{ending}]".lstrip("\n"), is_error=status != 0, details={"exit_status": status}
+    )

@@ -1,0 +1,77 @@
+"""Cutting, reading and editing text without showing part of a secret, or harming one."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from ..errors import ToolError
+from ..secrets import Secrets
+from .disk import Codec
+
+PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
+MARGIN = 16_384
+"""No secret is longer."""
+_BLOCK_BYTES = 1 << 18
+
+
+def can_cut(text: str, at: int, secrets: Secrets) -> bool:
+    before, after = text[max(0, at - MARGIN) : at], text[at : at + MARGIN]
+    return secrets.redact(before) + secrets.redact(after) == secrets.redact(before + after)
+
+
+def cut_near(text: str, at: int, secrets: Secrets) -> int:
+    """A place at or before `at` that lies within no secret, given `MARGIN` of text on either side."""
+    while at > 0 and (text[at - 1 : at + 1] == "\r\n" or not can_cut(text, at, secrets)):
+        at -= 251
+    return max(at, 0)
+
+
+def blocks(file: BinaryIO, codec: Codec, secrets: Secrets) -> Iterator[str]:
+    """A file's text, not yet redacted, in pieces that can each be redacted alone."""
+    decoder = codecs.getincrementaldecoder(codec.encoding)("replace")
+    file.seek(len(codec.bom))
+    text = ""
+    while data := file.read(_BLOCK_BYTES):
+        text += decoder.decode(data)
+        if len(data) == _BLOCK_BYTES:
+            at = cut_near(text, len(text) - MARGIN, secrets) or len(text)
+            yield text[:at]
+            text = text[at:]
+    yield text + decoder.decode(b"", final=True)
+
+
+def line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def split_lines(block: str, secrets: Secrets) -> list[str]:
+    """Redact a block and split it into lines that end in LF, but for the last, which may be empty.
+
+    A secret of several lines is followed by empty strings, so that later lines keep their numbers.
+    """
+    text = secrets.redact(block)
+    if text != block and line_ends(text) != line_ends(block):
+        spans = {p: line_ends(secrets.restore(p, block)) for p in set(PLACEHOLDER.findall(text))}
+        text = PLACEHOLDER.sub(lambda match: match[0] + "\ud800\n" * spans[match[0]], text)
+    *lines, last = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return [line[:-1] if line.endswith("\ud800") else line + "\n" for line in lines] + [last]
+
+
+def restored(text: str, original: str, secrets: Secrets) -> str:
+    """Put the secrets of `original` back into its new, redacted version, or refuse to."""
+    if not (placeholders := PLACEHOLDER.findall(text)):
+        return text
+    if secrets.restore(secrets.redact(original), original) != original:
+        raise ToolError(
+            "The file holds secrets that can't be told apart once redacted. Ask the user to edit it."
+        )
+    result = secrets.restore(text, original)
+    if unknown := set(PLACEHOLDER.findall(result)) - set(PLACEHOLDER.findall(original)):
+        raise ToolError(
+            f"{min(unknown)} stands for a secret that this file doesn't hold, so it can't be put back. "
+            "Leave it out, or refer to an environment variable."
+        )
+    if len(PLACEHOLDER.findall(secrets.redact(result))) < len(placeholders):
+        raise ToolError("This would join a secret to other text. Keep each [redacted:…] apart, as it was.")
+    return result

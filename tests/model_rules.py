@@ -30,7 +30,7 @@ def _check_arguments(text):
 
 
 def _check_pairs(steps, id_pattern):
-    """`steps` holds `("call", id)`, `("result", id)`, and `("other", None)` for what no open call may cross."""
+    """`steps` holds `("call", id)`, `("result", id)`, and `("other", None)` which no open call may cross."""
     seen, unanswered = set(), set()
     for kind, id in [*steps, ("other", None)]:
         if kind == "call":

@@ -1,0 +1,244 @@
+"""Finds models: by name, or with no set-up at all."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from .. import api, config_files
+from ..config import ProviderSettings, Settings
+from ..errors import AgentError, BadRequest, ConfigError, ProviderError
+from ..interfaces import Model
+from ..messages import Message, Options, Stretch
+from ..secrets import Secrets
+from . import first_run, local, prices, scripted
+from .connections import Connections
+from .endpoints import Endpoint, Endpoints, Target, is_url, resolve
+from .failures import Failure, explain
+from .presets import SUGGESTED_PULL
+from .remote import RemoteProvider, request_body
+
+Finding = tuple[bool | None, str]
+"""Passed, failed, or (None) a warning."""
+
+
+class _NoModels(ConfigError):
+    """A server answers, but has nothing to chat with."""
+
+
+class _Unheard:
+    def text(self, text: str) -> None: ...
+
+    def reasoning(self, text: str) -> None: ...
+
+    def retry(self, why: str) -> None: ...
+
+
+def _ways_forward() -> str:
+    return (
+        "Any one of these will do:\n"
+        "- Paste a key into the Agent panel in JupyterLab.\n"
+        f"- Put a key in the environment, or in {config_files.user_file().with_name('.env')}: "
+        "ANTHROPIC_API_KEY, OPENAI_API_KEY, GEMINI_API_KEY, DEEPSEEK_API_KEY or another service's.\n"
+        f"- Start Ollama (and `ollama pull {SUGGESTED_PULL}`), llama.cpp or vLLM on this machine.\n"
+        f"- Name any compatible server under `providers` in {config_files.user_file()}.\n"
+        "The first tutorial runs without a model. `jupyter agent doctor` checks the set-up."
+    )
+
+
+class Catalog:
+    """The models of one reading of the settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._endpoints = Endpoints(settings)
+        self._connections = Connections(settings)
+        self._models: dict[str, Model] = {}
+
+    async def model(self, name: str | None, workspace: Path) -> Model:
+        """`name` is `provider/model`, `provider` for its default, or None for the user's default."""
+        name = name or self._settings.model
+        if model := self._models.get(name):
+            return model
+        provider, _, id = name.partition("/")
+        if provider == "scripted":
+            return await scripted.from_file(id, workspace)
+        target, window, notice = await self._choose(name)
+        window = target.settings.context_window or window
+        entry = None if window else await prices.listed(target, time.time())
+        window = entry.context_window if entry else window
+        remote = self._remote(target, self._settings.limits.provider_retries)
+        model = self._models[name] = Model(target.name, remote, target.vision, window, notice)
+        self._models.setdefault(target.name, replace(model, notice=""))
+        return model
+
+    def body(self, stretch: Stretch, messages: Sequence[Message]) -> bytes:
+        """The request for these messages. A model that no endpoint serves gets Chat Completions' form."""
+        provider, _, id = stretch.model.partition("/")
+        endpoint = self._endpoints.get(provider) or resolve(ProviderSettings(name=provider), {})
+        return request_body(Target(endpoint, id), stretch, messages)
+
+    def _secrets(self, endpoint: Endpoint) -> Secrets:
+        password = urlsplit(endpoint.base_url).password or ""
+        return config_files.secrets_of(self._settings, endpoint.key, password, unquote(password))
+
+    def _remote(self, target: Target, retries: int) -> RemoteProvider:
+        return RemoteProvider(target, self._connections, self._secrets(target.endpoint), retries)
+
+    async def _target(self, endpoint: Endpoint, id: str = "") -> tuple[Target, int | None]:
+        """The model, and its context if the server had to be asked and said so."""
+        endpoint.validate()
+        if id := id or endpoint.default_model:
+            return Target(endpoint, id), None
+        try:
+            listed = await local.models(self._connections, endpoint)
+        except Failure as failure:
+            reason = explain(failure, endpoint, self._secrets(endpoint))
+            raise ConfigError(
+                f"No model is named for `{endpoint.name}`, and none can be listed. {reason}"
+            ) from None
+        if not listed:
+            way = f"Run `ollama pull {SUGGESTED_PULL}`" if endpoint.name == "ollama" else "Load one"
+            raise _NoModels(f"{endpoint.label} at {endpoint.address} has no model to chat with. {way}.")
+        best = await local.best(self._connections, endpoint, listed)
+        return Target(endpoint, best.id), best.context_window
+
+    async def _choose(self, name: str) -> tuple[Target, int | None, str]:
+        """As `_target`, and what to tell the user."""
+        if name:
+            provider, _, id = name.partition("/")
+            target, window = await self._target(self._endpoints[provider], id)
+            return target, window, "" if id else f"Using {target.name}."
+        configured = bool(self._settings.providers)
+        problems = []
+        for endpoint in self._candidates():
+            try:
+                target, window = await self._target(endpoint)
+            except ConfigError as error:
+                if configured or endpoint.key or isinstance(error, _NoModels):
+                    problems.append(f"{error}\n")
+                continue
+            if endpoint.preset.local:
+                how = f"found in {endpoint.label} at {endpoint.address}"
+            else:
+                how = "from your settings" if configured else f"because {endpoint.key_variable} is set"
+            notice = f"Using {target.name}, {how}. `/model` picks another."
+            if endpoint.name == "ollama":
+                notice += " `jupyter agent doctor` checks that Ollama gives it enough context."
+            return target, window, notice
+        raise ConfigError(f"{''.join(problems)}No model is set up. {_ways_forward()}")
+
+    def _candidates(self) -> list[Endpoint]:
+        # Someone who set up a provider didn't ask for their data to go to another when it is down.
+        if self._settings.providers:
+            return [self._endpoints[entry.name] for entry in self._settings.providers]
+        everything = self._endpoints.values()
+        return [*(e for e in everything if e.key), *filter(self._sought, everything)]
+
+    def _sought(self, endpoint: Endpoint) -> bool:
+        named = (
+            endpoint.entry in self._settings.providers
+            or self._settings.model.partition("/")[0] == endpoint.name
+        )
+        return endpoint.preset.local and (self._settings.find_local_servers or named)
+
+    async def view(self) -> api.Providers:
+        views = await asyncio.gather(*map(self._view, self._endpoints.values()))
+        name = self._settings.model
+        if found := self._models.get(name):
+            name = found.name
+        elif not name.partition("/")[2]:
+            usable = {view.name: view.default_model for view in views if view.ready and view.default_model}
+            wanted = [name.rstrip("/")] if name else [endpoint.name for endpoint in self._candidates()]
+            name = next((f"{provider}/{usable[provider]}" for provider in wanted if provider in usable), "")
+        return api.Providers(name or None, views, SUGGESTED_PULL)
+
+    async def _view(self, endpoint: Endpoint) -> api.ProviderView:
+        preset, default = endpoint.preset, endpoint.default_model
+        models = {m.id: api.ModelView(m.id, m.display_name, m.context_window) for m in endpoint.entry.models}
+        if default:
+            models.setdefault(default, api.ModelView(default))
+        ready = False
+        with suppress(ConfigError, Failure):
+            endpoint.validate()
+            if self._sought(endpoint) or not (default or preset.local):
+                listed = await local.models(self._connections, endpoint)
+                models |= {m.id: m for m in listed if m.id not in models}
+                if listed and not default:
+                    default = (await local.best(self._connections, endpoint, listed)).id
+            ready = not preset.local or self._sought(endpoint)
+        return api.ProviderView(
+            name=endpoint.name,
+            label=endpoint.label,
+            ready=ready,
+            local=preset.local,
+            needs_base_url=not is_url(endpoint.base_url),
+            key_variable=endpoint.key_variable or next(iter(preset.key_variables), ""),
+            default_model=default,
+            models=list(models.values()),
+        )
+
+    async def _try(self, target: Target) -> None:
+        """The smallest real call: many services list their models for any key, or for none."""
+        stretch = Stretch(target.name, "", options=Options(max_output_tokens=16))
+        await self._remote(target, retries=0).reply(stretch, [Message("user", "Say OK.")], _Unheard())
+
+    async def check(self, name: str | None) -> list[Finding]:
+        """What `jupyter agent doctor` says of a model. It costs a few tokens."""
+        name = name or self._settings.model
+        if name.startswith("scripted/"):
+            return [(None, f"{name} is a script: no model is called.")]
+        try:
+            target, window, notice = await self._choose(name)
+        except AgentError as error:
+            return [(False, str(error))]
+        endpoint = target.endpoint
+        findings: list[Finding] = [(True, notice or f"The model is {target.name}.")]
+        if endpoint.key:
+            findings.append((True, f"A key is set, in {endpoint.key_variable or 'the settings'}."))
+        try:
+            await self._try(target)
+        except (ProviderError, ConfigError) as error:
+            return [*findings, (False, str(error))]
+        findings.append((True, f"{endpoint.label} at {endpoint.address} answers."))
+        way = "Start the server with a longer context."
+        if endpoint.name == "ollama" or urlsplit(endpoint.base_url).port == 11434:
+            window = await local.ollama_context(self._connections, target)
+            way = "Ollama drops old messages without a word: restart it with OLLAMA_CONTEXT_LENGTH=32768."
+            if window is None:
+                findings.append((None, "Ollama didn't say how much context the model has; see `ollama ps`."))
+        if window and window < local.ENOUGH_CONTEXT:
+            needs = "The prompt and tools take about 2,000, and one tool result up to 6,000."
+            findings.append((None, f"{target.id} has a context of only {window:,} tokens. {needs} {way}"))
+        elif window:
+            findings.append((True, f"{target.id} has a context of {window:,} tokens."))
+        return findings
+
+    async def set_up(self, setup: api.ProviderSetup) -> None:
+        """Test a provider with a real call, and only then save it as the default."""
+        endpoint, entry = await asyncio.to_thread(first_run.proposed, setup, self._settings)
+        target, _ = await self._target(endpoint, setup.model.strip())
+        # The server may have chosen this name, and the settings would expand it.
+        if "${" in target.id:
+            raise BadRequest(f"{target.id} can't be saved as a model's name. Name another model.")
+        await self._try(target)
+        saved = {"model": target.name, "providers": [entry | {"default_model": target.id}]}
+        await asyncio.to_thread(config_files.save, saved)
+
+    async def pull(self, model: str, progress: Callable[[str, float | None], None]) -> None:
+        """Download a model into Ollama. `progress` gets what is happening, and the share of it done."""
+        if not model.strip():
+            raise BadRequest(f"Name a model to pull, such as {SUGGESTED_PULL}.")
+        endpoint = self._endpoints["ollama"]
+        endpoint.validate()
+        try:
+            await local.pull(self._connections, endpoint, model.strip(), progress)
+        except Failure as failure:
+            raise explain(failure, endpoint, self._secrets(endpoint)) from None
+        self._models.clear()
+
+    async def close(self) -> None:
+        await self._connections.close()

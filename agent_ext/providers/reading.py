@@ -1,0 +1,102 @@
+"""What the three protocols share in reading a reply."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Literal
+
+from ..interfaces import Deltas
+from ..messages import Json, Message, Stretch, ToolCall, Usage
+from . import codec
+from .failures import Failure
+from .markup import KIMI_MARKERS, RawCall, Sieve, json_call
+from .writing import wire_name
+
+Stop = Literal["", "length", "refusal", "pause"]
+
+
+def _parsed(raw: Any, may_be_cut: bool) -> tuple[Json, str]:
+    """A call's arguments, or else the text that should have been them."""
+    value = raw
+    if raw is None or (isinstance(raw, str) and not raw.strip()):
+        return {}, "(cut off before its arguments)" if may_be_cut else ""
+    try:
+        # Some models encode their arguments twice.
+        for _ in range(2):
+            value = codec.decode(value) if isinstance(value, str) else value
+    except ValueError:
+        return {}, raw
+    if value is None or isinstance(value, dict):
+        return value or {}, ""
+    return {}, raw if isinstance(raw, str) else codec.encode(raw).decode()
+
+
+class Reader(ABC):
+    """Gathers one reply, from events or from a whole response."""
+
+    def __init__(self, deltas: Deltas) -> None:
+        self.text = Sieve(deltas.text)
+        # A model may muse about a call in its reasoning; only Kimi is known to make real ones there.
+        self.reasoning = Sieve(deltas.reasoning, KIMI_MARKERS)
+        self.usage = Usage()
+        self.stop: Stop = ""
+        self.complete = False
+        """The reply is all there, though its usage may follow."""
+        self.ended = False
+        """Nothing more will follow."""
+        self._salvaged: list[RawCall] = []
+
+    @abstractmethod
+    def event(self, event: Json) -> None:
+        """Raises `Failure` for an error event."""
+
+    @abstractmethod
+    def whole(self, response: Json) -> None: ...
+
+    @abstractmethod
+    def calls(self) -> list[RawCall]: ...
+
+    @abstractmethod
+    def kept(self) -> Any:
+        """What must go back to the service beyond the text and the calls, as JSON; else None."""
+
+    def salvage(self, failure: Failure) -> bool:
+        """Groq fails a reply that has a bad call. As a call, it gets an answer that the model can act on."""
+        if failure.error.get("code") != "tool_use_failed":
+            return False
+        written = str(failure.error.get("failed_generation") or failure)
+        sieve = Sieve(lambda _: None)
+        sieve.feed(written)
+        self._salvaged = sieve.finish({}) or [json_call(written)]
+        return True
+
+    def message(self, stretch: Stretch, history: Sequence[Message], refused: frozenset[str]) -> Message:
+        schemas = {wire_name(tool.name): tool.parameters for tool in stretch.tools}
+        in_text, in_reasoning = self.text.finish(schemas), self.reasoning.finish(schemas)
+        made = self.calls() + self._salvaged
+        # A server may both parse a call and leave it in the text.
+        parsed = {call.name for call in made}
+        made += [call for call in in_text if call.name not in parsed]
+        written = (made or in_reasoning) if self.stop != "refusal" else []
+        names = {wire_name(tool.name): tool.name for tool in stretch.tools} if written else {}
+        used = {call.id for message in history for call in message.tool_calls} if written else set()
+        calls = []
+        for raw in written:
+            id = (
+                raw.id
+                if isinstance(raw.id, str) and raw.id and raw.id not in used
+                else f"call_{secrets.token_hex(8)}"
+            )
+            used.add(id)
+            arguments = _parsed(raw.arguments, self.stop == "length" and raw is written[-1])
+            calls.append(ToolCall(id, names.get(raw.name, raw.name or "unnamed"), *arguments))
+        native = {"kept": self.kept(), "refused": sorted(refused)}
+        return Message(
+            "assistant",
+            self.text.text,
+            reasoning=self.reasoning.text,
+            tool_calls=tuple(calls),
+            stop=self.stop,
+            usage=self.usage,
+            native={key: value for key, value in native.items() if value} or None,
+        )

@@ -1,0 +1,127 @@
+"""A model behind HTTP: one request, tried again while that can help."""
+
+import asyncio
+import random
+import re
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..interfaces import Deltas
+from ..messages import Message, Stretch
+from ..secrets import Secrets
+from . import codec, prices
+from .anthropic import AnthropicReader, AnthropicWriter
+from .connections import Connections, chunks, read
+from .endpoints import Target
+from .failures import REFUSALS, Failure, describe, explain
+from .openai_chat import ChatReader, ChatWriter
+from .openai_responses import ResponsesReader, ResponsesWriter
+from .reading import Reader
+from .writing import Writer, refused_so_far
+
+PROTOCOLS: dict[str, tuple[type[Writer[Any]], type[Reader]]] = {
+    "openai-chat": (ChatWriter, ChatReader),
+    "openai-responses": (ResponsesWriter, ResponsesReader),
+    "anthropic": (AnthropicWriter, AnthropicReader),
+}
+_REFUSING = (200, 400, 404, 415, 422, 500)
+FIRST_WAIT = 0.5
+LONGEST_WAIT = 60
+"""Seconds. A service that asks for longer has failed: the user can decide, or the fallback take over."""
+
+
+def request_body(target: Target, stretch: Stretch, messages: Sequence[Message]) -> bytes:
+    return PROTOCOLS[target.api][0](target, stretch, refused_so_far(stretch, messages)).body(messages)
+
+
+@dataclass(frozen=True)
+class RemoteProvider:
+    target: Target
+    connections: Connections
+    secrets: Secrets
+    retries: int
+
+    async def reply(self, stretch: Stretch, messages: Sequence[Message], deltas: Deltas) -> Message:
+        endpoint = self.target.endpoint
+        writes, reads = PROTOCOLS[self.target.api]
+        refused, failures = refused_so_far(stretch, messages), 0
+        while True:
+            writer, reader = writes(self.target, stretch, refused), reads(deltas)
+            body = writer.body(messages)
+            try:
+                await self._attempt(writer, body, reader)
+                message = reader.message(stretch, messages, refused)
+                break
+            except (KeyError, IndexError, TypeError, AttributeError, ValueError):
+                raise explain(self._garbled(), endpoint, self.secrets) from None
+            except Failure as failure:
+                fewer = refused | {name for name, said in REFUSALS.items() if said.search(failure.words)}
+                wait = failure.wait
+                if wait is None:
+                    wait = min(FIRST_WAIT * 2 ** min(failures, 10), 30) * random.uniform(0.75, 1)
+                if failure.status in _REFUSING and writes(self.target, stretch, fewer).body(messages) != body:
+                    refused, wait = fewer, 0
+                elif failure.passing and failures < self.retries and wait <= LONGEST_WAIT:
+                    failures += 1
+                else:
+                    raise explain(failure, endpoint, self.secrets) from None
+                deltas.retry(describe(failure, endpoint, self.secrets))
+            await asyncio.sleep(wait)
+        return replace(
+            message, usage=replace(reader.usage, cost=await prices.cost(self.target, reader.usage))
+        )
+
+    def _garbled(self) -> Failure:
+        endpoint = self.target.endpoint
+        return Failure(
+            f"{endpoint.label} at {endpoint.address} didn't answer in the protocol `{self.target.api}`. "
+            f"Check the provider's `api`, and {endpoint.url_setting}."
+        )
+
+    async def _attempt(self, writer: Writer[Any], body: bytes, reader: Reader) -> None:
+        endpoint = self.target.endpoint
+        url = endpoint.url(writer.path)
+        try:
+            async with self.connections.request(endpoint, url, body, writer.headers()) as response:
+                kind = response.headers.get("content-type", "")
+                # A server may ignore `stream`, or not label a stream as one.
+                if "event-stream" in kind or (writer.options.stream and not re.search("/json|/html", kind)):
+                    async with aclosing(chunks(response)) as stream:
+                        await self._follow(stream, reader)
+                else:
+                    reader.whole(codec.decode(await read(response)))
+        except Failure as failure:
+            if not reader.ended and not reader.salvage(failure):
+                raise
+
+    async def _follow(self, stream: AsyncIterator[bytes], reader: Reader) -> None:
+        events = codec.Events()
+
+        def take(chunk: bytes) -> None:
+            for data in events.feed(chunk):
+                if data == b"[DONE]":
+                    reader.ended = reader.complete = reader.complete or self.target.api == "openai-chat"
+                elif not reader.ended:
+                    reader.event(codec.decode(data))
+
+        async for chunk in stream:
+            take(chunk)
+            if reader.ended:
+                # The connection can be used again only if the body is read to its end.
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(0.25):
+                        await anext(stream, None)
+                return
+        # The last event may lack its blank line, or be cut in half.
+        try:
+            take(b"\n\n")
+        except ValueError:
+            reader.complete = False
+        if not reader.complete:
+            raise Failure(
+                f"The reply from {self.target.endpoint.label} broke off before its end.", passing=True
+            )

@@ -1,0 +1,128 @@
+"""What the three protocols share in writing a request."""
+
+import hashlib
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+from ..messages import Image, Json, Message, Options, Stretch, ToolCall
+from . import codec
+from .endpoints import Target
+
+Piece = TypeVar("Piece")
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+_TAKEN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
+
+
+def wire_name(name: str) -> str:
+    """A tool's name as services take it. MCP allows dots, and twice the length."""
+    return (
+        name if _NAME.fullmatch(name) else f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"
+    )
+
+
+def data_url(image: Image) -> str:
+    return f"data:{image.media_type};base64,{image.data}"
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Never the malformed text: servers parse the calls in a history, and would refuse it for good."""
+    return codec.encode(call.arguments).decode()
+
+
+def items(values: Sequence[Json]) -> bytes:
+    """An array's inside, to be joined with others."""
+    return codec.encode(values)[1:-1]
+
+
+def refused_so_far(stretch: Stretch, messages: Sequence[Message]) -> frozenset[str]:
+    """What the service has refused in this stretch. Replies carry it, so a body depends on nothing else."""
+    for message in reversed(messages):
+        if message.native and message.stretch == stretch.id:
+            return frozenset(message.native.get("refused", ()))
+    return frozenset()
+
+
+class Writer(ABC, Generic[Piece]):
+    """Writes one request. Each message becomes a `Piece` once, which later requests reuse."""
+
+    path: ClassVar[str]
+    field: ClassVar[str] = "messages"
+
+    def __init__(self, target: Target, stretch: Stretch, refused: frozenset[str]) -> None:
+        self.target, self.stretch = target, stretch
+        self.refused = refused | target.endpoint.preset.refuses
+        self.vision = target.vision and "images" not in refused
+        asked = {name: getattr(stretch.options, name) for name in Options.__struct_fields__}
+        self.options = Options(
+            **{k: getattr(target.settings, k) if v is None else v for k, v in asked.items()}
+        )
+
+    @abstractmethod
+    def head(self) -> Json:
+        """The body but for its messages. Fields that are None are left out."""
+
+    @abstractmethod
+    def piece(self, message: Message) -> Piece: ...
+
+    @abstractmethod
+    def join(self, pieces: list[Piece]) -> list[bytes]: ...
+
+    def headers(self) -> dict[str, str]:
+        return self.target.endpoint.headers
+
+    def body(self, messages: Sequence[Message]) -> bytes:
+        key = f"{self.stretch.id} {self.target.api} {self.vision}"
+        pieces = []
+        for message in messages:
+            cache = message.encodings
+            if (piece := cache.get(key)) is None:
+                cache.clear()
+                piece = cache[key] = self.piece(message)
+            pieces.append(piece)
+        head = {"model": self.target.id, "stream": self.options.stream} | self.head()
+        opening = codec.encode({k: v for k, v in head.items() if v is not None} | {self.field: []})[:-2]
+        return b"".join((opening, b",".join(self.join(pieces)), b"]}"))
+
+    @property
+    def temperature(self) -> float | None:
+        thinking = self.target.reasoning_gpt and self.options.reasoning_effort != "none"
+        fixed = self.target.is_a(r"kimi|claude-[a-z]+-([5-9]|4[-.][78])")
+        return None if thinking or fixed or "temperature" in self.refused else self.options.temperature
+
+    def native(self, message: Message) -> Any:
+        """What the reader kept of this message, if that is still valid."""
+        return message.native.get("kept") if message.native and message.stretch == self.stretch.id else None
+
+    def call_id(self, id: str, name: str) -> str:
+        """The same for a call and its result, whichever service the id came from."""
+        return id if _ID.fullmatch(id) else f"call_{digest(id)}"
+
+    def content(self, message: Message) -> tuple[str, list[Image]]:
+        """The text, which no service takes blank, and the images that this model can see."""
+        images = [i for i in message.images if self.vision and i.media_type in _TAKEN_IMAGES]
+        text = message.model_text
+        if hidden := len(message.images) - len(images):
+            text += f"\n[{hidden} image{'s' * (hidden > 1)} left out, which this model can't see]"
+        if text.strip():
+            return text, images
+        if message.role == "assistant":
+            return "" if message.tool_calls else "[no reply]", images
+        return "[image]" if images else "[empty]", images
+
+    def replay(self, message: Message, call_type: str) -> Iterator[tuple[Json, ToolCall | None]]:
+        """The kept parts in order, with the message's calls in their places, and any others after them."""
+        calls = iter(message.tool_calls)
+        for part in self.native(message) or ():
+            if part["type"] != call_type:
+                yield part, None
+            elif call := next(calls, None):
+                yield part, call
+        yield from (({"type": call_type}, call) for call in calls)

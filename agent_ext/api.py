@@ -1,15 +1,27 @@
 """What the faces send to the engine and get back. REST carries these as JSON."""
 
+import re
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from .events import AgentEnd
 from .messages import Json, Options, Usage
 from .records import Session, Spending, Status
 
+NOBODY = (
+    "Nobody could be asked here. To allow such calls, pass --yes (magic and command line), "
+    'approve=True (Python) or "approve": true (REST).'
+)
 MAX_MESSAGE = 2_000_000
 Text = Annotated[str, Meta(max_length=MAX_MESSAGE)]
 Name = Annotated[str, Meta(max_length=4096)]
+
+
+def mentions(message: str) -> list[str]:
+    """What `@name` and `@"a name"` point at: the first twenty."""
+    found = re.findall(r'(?<![\w@])@(?:"([^"\n]{1,255})"|([\w./:-]{0,254}\w))', message)
+    return list(dict.fromkeys(quoted or bare for quoted, bare in found))[:20]
 
 
 class Input(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -40,6 +52,8 @@ class Caller(Input, frozen=True):
     """The kernel that sends a prompt from a busy cell, and so must run the agent's code itself."""
 
     variables: dict[str, str] = {}
+    summaries: dict[str, str] = {}
+    """What `inspect` says of the variables that the message mentions."""
     last_error: Text = ""
 
 
@@ -81,6 +95,10 @@ class Result(Struct, frozen=True):
     session_id: str
     error: str = ""
     output: Any = None
+
+    @classmethod
+    def of(cls, end: AgentEnd, session_id: str) -> "Result":
+        return cls(end.text, end.status, end.usage, end.run_id, session_id, end.error)
 
 
 class TurnView(Struct, frozen=True):

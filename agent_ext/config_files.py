@@ -1,6 +1,7 @@
 """Finds, reads and writes `agent.yaml` and `.env`."""
 
 import difflib
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -148,10 +149,16 @@ def load(overrides: Mapping[str, Any] | None = None) -> Settings:
     return settings
 
 
-def fingerprint(settings: Settings | None) -> object:
-    """Changes whenever `load` would give something else."""
-    stats = [path.stat() if path.exists() else None for path in (settings.files if settings else ())]
-    return [stat and (stat.st_mtime_ns, stat.st_size, stat.st_ino) for stat in stats], dict(os.environ)
+def fingerprint() -> object:
+    """Changes whenever `load` would give something else. It is taken for every message, so it is cheap."""
+    environ = tuple(os.environ.items())
+    stats = [os.stat(path) if os.access(path, os.F_OK) else None for path in _files_under(environ)]
+    return [stat and (stat.st_mtime_ns, stat.st_size, stat.st_ino) for stat in stats], environ
+
+
+@functools.lru_cache(maxsize=1)
+def _files_under(environ: object) -> list[Path]:
+    return [*_yaml_files(), _env_file()]
 
 
 def secrets_of(settings: Settings, *more: str) -> Secrets:

@@ -13,6 +13,8 @@ AgentError
 └── RunFailed          a run ended with no answer
 """
 
+from typing import Any
+
 
 class AgentError(Exception):
     status = 500
@@ -64,4 +66,5 @@ class Refused(ToolError):
 
 
 class RunFailed(AgentError):
-    pass
+    result: Any = None
+    """From `Agent`, the run's `Result`: its status, its usage and what was said so far."""

@@ -76,7 +76,8 @@ class Trimmer(Protocol):
 class Kernel(Protocol):
     """Every method raises `ToolError` where the kernel is gone."""
 
-    language: str
+    @property
+    def language(self) -> str: ...
 
     async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
         """Run code for as long as it takes, and return its nbformat outputs. Cancelling interrupts it.

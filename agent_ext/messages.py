@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, Literal
 
@@ -10,11 +12,17 @@ import msgspec
 from msgspec import Struct
 
 Json = dict[str, Any]
+_INVISIBLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]|\r(?!\n)")
 
 
 def well_formed(text: str) -> str:
     """Replace lone surrogates, which neither JSON nor the database can hold."""
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
+
+
+def visible(text: str) -> str:
+    """Spell out control and direction characters, with which text could pass for something else."""
+    return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 class Image(Struct, frozen=True):
@@ -70,6 +78,17 @@ class ToolResult(Struct, frozen=True):
     details: Json = {}
     """For the faces, never for the model: a diff, the cells that changed, a file to download."""
 
+    def answering(self, call: ToolCall) -> Message:
+        return Message(
+            "tool",
+            self.text,
+            self.images,
+            self.details,
+            call_id=call.id,
+            name=call.name,
+            is_error=self.is_error,
+        )
+
 
 class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     role: Literal["user", "assistant", "tool", "compaction"]
@@ -107,6 +126,16 @@ class Message(Struct, frozen=True, omit_defaults=True, dict=True):
     def encodings(self) -> dict[Any, Any]:
         """A provider's cache, so that a message is encoded once however many rounds resend it."""
         return {}
+
+
+def unanswered(messages: Sequence[Message]) -> list[ToolCall]:
+    """The calls of the last reply that have no result yet."""
+    answered = set()
+    for message in reversed(messages):
+        if message.role != "tool":
+            return [call for call in message.tool_calls if call.id not in answered]
+        answered.add(message.call_id)
+    return []
 
 
 class ToolSpec(Struct, frozen=True):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import copy
 import inspect
 import threading
 import typing
@@ -51,6 +52,12 @@ class Surroundings(Protocol):
     settings: Settings
     secrets: Secrets
     state: dict[str, Any]
+    overflow: dict[int, str]
+    """The whole text of the latest results that were cut."""
+
+    @property
+    def language(self) -> str:
+        """The kernel's."""
 
     async def kernel(self) -> Kernel: ...
 
@@ -63,7 +70,7 @@ class Context:
 
     run: Surroundings
     call_id: str = ""
-    progress: Callable[[str], None] = lambda text: None
+    progress: Callable[[str], object] = lambda text: None
     """Show output while the tool works. Safe to call from any thread."""
     stopped: threading.Event = field(default_factory=threading.Event)
     """Set when the call is cancelled. A thread can't be killed, so a long synchronous tool checks this."""
@@ -90,6 +97,8 @@ class Tool:
     """Its usual effect, which decides the scopes that offer it."""
     describe: Callable[..., Action | Awaitable[Action]] | None = None
     """Takes the context and every argument by name, and may raise `ToolError` before anyone is asked."""
+    call: Call | None = None
+    """Where the function runs. By default an async one is awaited, and a sync one gets a thread."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -123,6 +132,15 @@ class Tool:
 
         return fastjsonschema.compile(self.spec.parameters, use_default=False, use_formats=False)
 
+    def warm(self) -> None:
+        """Build the schema and its validator now, off the event loop."""
+        self._validate  # noqa: B018
+
+    def called_by(self, call: Call) -> Tool:
+        bound = copy.copy(self)  # Unlike `replace`, this keeps the compiled schema.
+        object.__setattr__(bound, "call", call)
+        return bound
+
     def parse(self, arguments: Json) -> Json:
         """Check the model's arguments against the schema, and give them the function's own types."""
         schema = self.spec.parameters
@@ -141,12 +159,14 @@ class Tool:
             return Action(frozenset([self.effect] if self.effect else []))
         return await _call(self.describe, context, **arguments)  # type: ignore[no-any-return]
 
-    async def run(self, context: Context, arguments: Json, call: Call | None = None) -> ToolResult:
+    async def run(self, context: Context, arguments: Json) -> ToolResult:
         contexts = dict.fromkeys(self._signature[1], context)
-        return as_result(await (call or _call)(self.function, **arguments, **contexts))
+        return as_result(await (self.call or _call)(self.function, **arguments, **contexts))
 
 
 Call = Callable[..., Awaitable[Any]]
+Watcher = Callable[[Context, Action, Callable[[], Awaitable[ToolResult]]], Awaitable[ToolResult]]
+"""Wraps the execution of every approved call, and must await it."""
 
 
 async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from agent_ext.secrets import SECRET_VARIABLE
+from tests.jupyter_server import JupyterServer, configure, isolated_environment
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -14,13 +14,11 @@ settings.load_profile("quick")
 def home(tmp_path_factory, monkeypatch):
     """Every test gets its own Jupyter directories, no keys or proxies, and no search for local servers."""
     home = tmp_path_factory.mktemp("home")
-    for name in list(os.environ):
-        if SECRET_VARIABLE.search(name) or name.upper().endswith("_PROXY") or name.startswith("AGENT_EXT_"):
-            monkeypatch.delenv(name)
-    for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
-        monkeypatch.setenv(name, str(home / name.lower()))
-        (home / name.lower()).mkdir()
-    (home / "jupyter_config_dir" / "agent.saved.yaml").write_text("find_local_servers: false\n")
+    environ = isolated_environment(home)
+    for name in os.environ.keys() - environ.keys():
+        monkeypatch.delenv(name)
+    for name in environ.keys() - {"PYTEST_CURRENT_TEST"}:
+        monkeypatch.setenv(name, environ[name])
     return home
 
 
@@ -31,3 +29,39 @@ def public_data():
     if not path.is_dir():
         pytest.skip("the public test data is not beside this checkout")
     return path
+
+
+@pytest.fixture
+def model(home):
+    """A scripted model service, which this process's settings name as `mock/m`."""
+    from tests.model_server import ModelServer
+
+    with ModelServer() as server:
+        configure(home / "jupyter_config_dir", server.url)
+        yield server
+        assert not server.rejected
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    with JupyterServer(tmp_path_factory.mktemp("server"), base_url="/p/user/a%40b/") as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server, model):
+    """A Jupyter server that talks to `model`. It outlives the test, so work in `folder`."""
+    shared_server.configure(model.url)
+    return shared_server
+
+
+@pytest.fixture
+def folder(server, tmp_path):
+    (server.root / tmp_path.name).mkdir()
+    return server.root / tmp_path.name
+
+
+@pytest.fixture
+def notebook(server, folder):
+    with server.open(f"{folder.name}/work.ipynb") as notebook:
+        yield notebook

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+PIP := $(VENV)/bin/python -m pip
+FRONT_END := $(shell find labextension -name node_modules -prune -o -name lib -prune -o -type f ! -name '*.tsbuildinfo' -print)
+
+.PHONY: lab test lint test-ollama bench
+
+lab: $(VENV)/installed
+	jupyter lab --ServerApp.root_dir=notebooks notebooks/01-first-steps.ipynb $(ARGS)
+
+test: $(VENV)/developed
+	pytest -n 2 --dist loadfile --nbval tests notebooks --nbval-current-env $(ARGS)
+
+lint: $(VENV)/developed
+	ruff check .
+	ruff format --check .
+	mypy
+	lint-imports
+	cd labextension && npm run lint
+
+test-ollama: $(VENV)/developed
+	$(PIP) install --quiet huggingface-hub
+	pytest -m ollama tests/test_ollama.py
+
+bench: $(VENV)/developed
+	set -e; for benchmark in benchmarks/[a-z]*.py; do python -m benchmarks.$$(basename $$benchmark .py); done
+
+$(VENV)/installed: pyproject.toml $(FRONT_END)
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet --upgrade pip
+	$(PIP) install --quiet --editable '.[tutorials]'
+	touch $@
+
+$(VENV)/developed: $(VENV)/installed
+	$(PIP) install --quiet --group dev
+	touch $@

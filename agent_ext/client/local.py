@@ -1,0 +1,87 @@
+"""The engine in this process, on an event loop and a thread of its own."""
+
+import asyncio
+import atexit
+import functools
+import os
+import threading
+from collections.abc import Awaitable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+
+from ..engine import routes
+from ..engine.core import Engine
+from ..errors import BadRequest
+from ..interfaces import Store
+from . import Client, Post
+
+T = TypeVar("T")
+THREAD = "agent-ext"
+
+
+@functools.cache
+def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name=THREAD, daemon=True).start()
+    return loop
+
+
+class LocalClient(Client):
+    def __init__(self, store: Store | None = None) -> None:
+        self.engine = Engine(store=store)
+        self._loop = _event_loop(os.getpid())
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def require_own_thread(self) -> None:
+        if threading.current_thread().name == THREAD:
+            raise BadRequest("An async tool can't wait for an agent with `run`. Use `await agent.arun(…)`.")
+
+    async def _dispatch(self, method: str, path: str, body: Any) -> Any:
+        path, _, query = path.partition("?")
+        route = routes.find(method, path)
+        data = body if isinstance(body, bytes) else msgspec.json.encode(body or {})
+        return await route.function(self.engine, **route.arguments(path, dict(parse_qsl(query)), data))
+
+    def call(self, method: str, path: str, body: Any = None) -> Any:
+        return msgspec.json.decode(
+            msgspec.json.encode(self.submit(self._dispatch(method, path, body)).result())
+        )
+
+    def listen(self, method: str, path: str, body: Any, post: Post) -> None:
+        self.relay(self._dispatch(method, path, body), post)
+
+    def relay(self, opening: Awaitable[routes.Stream], post: Post) -> None:
+        async def relay() -> None:
+            try:
+                stream = await opening
+                async for batch in stream.run.follow(stream.after):
+                    post(batch)
+            except Exception as error:
+                post(error)
+            else:
+                post(None)
+
+        self.submit(relay())
+
+
+_shared: dict[int, LocalClient] = {}
+_sharing = threading.RLock()
+
+
+def shared() -> LocalClient:
+    """One engine serves the whole process. A forked child gets its own, as threads aren't inherited."""
+    with _sharing:
+        if os.getpid() not in _shared:
+            _shared[os.getpid()] = LocalClient()
+        return _shared[os.getpid()]
+
+
+@atexit.register
+def _end_runs_and_kernels() -> None:
+    if client := _shared.get(os.getpid()):
+        client.submit(client.engine.close_sessions()).result()

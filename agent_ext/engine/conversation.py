@@ -1,0 +1,134 @@
+"""A session while it is open: the branch that the model sees, and what its tools share."""
+
+import asyncio
+from collections.abc import Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..errors import NotFound
+from ..interfaces import Store
+from ..messages import Message, Stretch, ToolResult, unanswered
+from ..records import Entry, Record, Session, Turn
+from .kernels import ScratchKernel
+from .runs import Run
+
+LOST = ToolResult("The agent's process ended during this call. It may have partly run.", is_error=True)
+# A message sent mid-round is stored at once, this far ahead, which sorts it after the round's own messages.
+STEERING_GAP = 10_000
+
+
+def in_view(history: Iterable[Message]) -> list[Message]:
+    """What a model sees of stored messages: compactions applied, and every call with a result."""
+    view: list[Message] = []
+    for message in history:
+        if message.role != "tool":
+            view += [LOST.answering(call) for call in unanswered(view)]
+        if message.role == "compaction":
+            view = list(message.kept)
+        else:
+            view.append(message)
+    return view + [LOST.answering(call) for call in unanswered(view)]
+
+
+class Conversation:
+    def __init__(self, session: Session, store: Store) -> None:
+        self.session = session
+        self.store = store
+        self.lock = asyncio.Lock()
+        """Held to change the session, or to begin a run in it."""
+        self.messages: list[Message] = []
+        self.run: Run | None = None
+        self.grants: set[str] = set()
+        self.state: dict[str, Any] = {}
+        self.overflow: dict[int, str] = {}
+        self.variables: dict[str, str] = {}
+        """As the model was last told."""
+        self.told: set[str] = set()
+        """Notices that the user has had."""
+        self.scratch: ScratchKernel | None = None
+        self.pinned = False
+        """Its owner closes it, however long it is idle."""
+        self._loaded: str | None = None
+        self._turn = self._stretch = ""
+        self._position = 0
+        self._steering: list[Message] = []
+
+    @property
+    def active(self) -> Run | None:
+        return self.run if self.run and not self.run.end else None
+
+    async def refresh(self) -> None:
+        """Another process may have continued, changed or deleted the session."""
+        session = await self.store.session(self.session.id)
+        if session is None:
+            raise NotFound(f"There is no session {self.session.id}. It may have been deleted.")
+        self.session = session
+
+    async def change(self, **fields: Any) -> None:
+        session = replace(self.session, **fields)
+        await self.store.write(session)
+        self.session = session
+
+    async def parent_of(self, turn_id: str) -> str | None:
+        branch = await self.store.branch(self.session.id, turn_id)
+        if not branch:
+            raise NotFound(f"This session has no turn {turn_id}.")
+        return branch[-1][0].parent_id
+
+    async def load(self, head: str | None) -> None:
+        if head != self._loaded:
+            branch = await self.store.branch(self.session.id, head) if head else []
+            self.messages = in_view(message for _, messages in branch for message in messages)
+            self._loaded, self.variables = head, {}
+
+    async def begin(self, turn: Turn, message: Message) -> None:
+        """Open a turn on the loaded branch, and make it the session's head."""
+        title = self.session.title or " ".join(message.content[:400].split())[:80]
+        self.session = replace(self.session, head=turn.id, title=title, updated=turn.created)
+        self._turn = self._loaded = turn.id
+        self._position = 0
+        await self._append(message, self.session, turn)
+
+    async def add(self, message: Message, stretch: Stretch | None = None) -> None:
+        if stretch and stretch.id != self._stretch:
+            await self._append(message, stretch)
+            self._stretch = stretch.id
+        else:
+            await self._append(message)
+
+    async def _append(self, message: Message, *records: Record) -> None:
+        if message.role == "compaction":
+            self.messages, self.variables = list(message.kept), {}
+        else:
+            self.messages.append(message)
+        self._position += 1
+        await self._write(*records, Entry(self.session.id, self._turn, self._position, message))
+
+    async def steer(self, message: Message) -> None:
+        if not self._steering:
+            self._steered_at = self._position + STEERING_GAP
+        self._steering.append(message)
+        await self._write(Entry(self.session.id, self._turn, self._steered_at + len(self._steering), message))
+
+    def take_steering(self) -> list[Message]:
+        taken, self._steering = self._steering, []
+        if taken:
+            self.messages += taken
+            self._position = self._steered_at + len(taken)
+        return taken
+
+    async def _write(self, *records: Record) -> None:
+        try:
+            await self.store.write(*records)
+        except Exception:
+            self._loaded = ""
+            raise
+
+    async def close(self) -> None:
+        if self.run:
+            self.run.cancel()
+            await self.run.result()
+        if self.scratch:
+            scratch, self.scratch = self.scratch, None
+            await scratch.close()

@@ -1,0 +1,211 @@
+"""The engine: its sessions and runs."""
+
+import asyncio
+import time
+from functools import partial
+from pathlib import Path
+
+from .. import config_files, events
+from ..api import NewSession, Prompt
+from ..errors import Conflict, NotFound
+from ..events import Answer
+from ..interfaces import Store
+from ..memory import DuckStore
+from ..messages import Message, Usage
+from ..records import Session, new_id
+from . import commands
+from .conversation import Conversation
+from .host import Host, Place
+from .job import Job, Parts
+from .runs import Run
+from .setup import Setup
+
+OPEN_SESSIONS = 200
+KEPT_RUNS = 200
+KEPT_SECONDS = 600
+SCRATCH_SECONDS = 3600
+
+
+class Engine:
+    """Use it from one event loop."""
+
+    def __init__(self, host: Host | None = None, store: Store | None = None) -> None:
+        self.host = host or Host()
+        self.instance = new_id()
+        self._own_store = store
+        self._stores: dict[str, Store] = {}
+        self._setup: Setup | None = None
+        self._retired: list[Setup] = []
+        self._fingerprint: object = None
+        self._conversations: dict[str, Conversation] = {}
+        self._runs: dict[str, Run] = {}
+        self._naming = asyncio.Lock()
+
+    @property
+    def setup(self) -> Setup:
+        """As the settings stand now."""
+        fingerprint = config_files.fingerprint()
+        if self._setup is None or fingerprint != self._fingerprint:
+            setup = Setup(self.host)
+            self._retired += [self._setup] if self._setup else []
+            self._setup, self._fingerprint = setup, fingerprint
+        return self._setup
+
+    @property
+    def store(self) -> Store:
+        return self._store_for(self.setup)
+
+    def _store_for(self, setup: Setup) -> Store:
+        directory = setup.settings.data_dir
+        if not self._own_store and directory not in self._stores:
+            self._stores[directory] = DuckStore(Path(directory))
+        return self._own_store or self._stores[directory]
+
+    async def create_session(self, new: NewSession) -> Session:
+        place = await self.host.locate(new.notebook, new.kernel_id)
+        beside = place.notebook is not None and (new.workspace is None or new.kernel_id is not None)
+        workspace = str(
+            place.notebook.parent if place.notebook and beside else self.host.directory(new.workspace)
+        )
+        store = self.store
+        session = Session(
+            workspace=workspace, follows_notebook=beside or new.workspace is None, name=new.name
+        )
+        if not new.name:
+            await store.write(session)
+            return session
+        async with self._naming:
+            if found := await store.sessions(workspace=workspace, name=new.name, limit=1):
+                return found[0]
+            await store.write(session)
+            return session
+
+    async def conversation(self, session_id: str, setup: Setup | None = None) -> Conversation:
+        if session_id not in self._conversations:
+            store = self._store_for(setup or self.setup)
+            session = await store.session(session_id)
+            if session is None:
+                raise NotFound(f"There is no session {session_id}. It may have been deleted.")
+            self._conversations.setdefault(session_id, Conversation(session, store))
+        # The dictionary's order is the order of use.
+        conversation = self._conversations[session_id] = self._conversations.pop(session_id)
+        return conversation
+
+    async def close_session(self, session_id: str) -> None:
+        """Stop its run and its scratch kernel. What is stored stays."""
+        if conversation := self._conversations.pop(session_id, None):
+            await conversation.close()
+
+    async def delete_session(self, session_id: str) -> None:
+        conversation = await self.conversation(session_id)
+        async with conversation.lock:
+            await self.close_session(session_id)
+            await conversation.store.delete_session(session_id)
+        self._runs = {id: run for id, run in self._runs.items() if run.session_id != session_id}
+
+    async def start(self, session_id: str, prompt: Prompt, parts: Parts | None = None) -> Run:
+        """Begin a run, or steer the one in progress. Returns once the message is stored."""
+        setup = self.setup
+        while self._retired and not any(c.active or c.lock.locked() for c in self._conversations.values()):
+            await self._retired.pop().catalog.close()
+        conversation = await self.conversation(session_id, setup)
+        async with conversation.lock:
+            await conversation.refresh()
+            place = await self.host.locate(prompt.notebook, prompt.kernel_id)
+            await self._follow_notebook(conversation, place)
+            job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
+            if called := commands.parse(prompt.message):
+                outcome = await called[0](job(prompt=prompt), called[1])
+                if isinstance(outcome, str):
+                    return await self.track(_reply(session_id, prompt.message, outcome))
+                prompt = outcome
+            if run := await self._steer(job(prompt=prompt)):
+                return run
+            return await self.track(await job(prompt=prompt).start())
+
+    async def _follow_notebook(self, conversation: Conversation, place: Place) -> None:
+        session = conversation.session
+        moved = place.notebook and str(place.notebook.parent) != session.workspace
+        if place.notebook and moved and session.follows_notebook and not conversation.active:
+            await self.move(conversation, place.notebook.parent)
+
+    async def move(self, conversation: Conversation, workspace: Path) -> None:
+        """Approvals and the scratch kernel belong to the old directory."""
+        await conversation.close()
+        conversation.grants.clear()
+        await conversation.change(workspace=str(workspace))
+
+    async def _steer(self, job: Job) -> Run | None:
+        run = job.conversation.active
+        if run is None:
+            return None
+        if not (run.stopping or job.parts.queue):
+            # A busy cell can't wait on another face's run, whose code may need that very kernel.
+            if job.prompt.caller or job.prompt.replaces:
+                raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
+            message = await job.message()
+            if not run.stopping:
+                await job.conversation.steer(message)
+                return run
+        await run.result()
+        return None
+
+    async def track(self, run: Run) -> Run:
+        self._runs[run.id] = run
+        await self._tidy()
+        return run
+
+    async def _tidy(self) -> None:
+        """Keep memory flat, however long the server is up."""
+        spare = len(self._runs) - KEPT_RUNS
+        for run in [run for run in self._runs.values() if run.end]:
+            if spare <= 0 and time.monotonic() - run.ended_at < KEPT_SECONDS:
+                break
+            del self._runs[run.id]
+            spare -= 1
+        spare = len(self._conversations) - OPEN_SESSIONS
+        for id, conversation in list(self._conversations.items()):
+            stale = conversation.scratch and time.time() - conversation.session.updated > SCRATCH_SECONDS
+            if (spare > 0 or stale) and not (
+                conversation.pinned or conversation.active or conversation.lock.locked()
+            ):
+                spare -= 1
+                await self.close_session(id)
+
+    def run(self, run_id: str) -> Run:
+        if run_id not in self._runs:
+            raise NotFound(f"There is no run {run_id} here. Read its session for what was stored.")
+        return self._runs[run_id]
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        for run in self._runs.values():
+            if request_id in run.pending:
+                return run.answer(request_id, answer)
+        raise NotFound(f"The request {request_id} was already answered, or its run has ended.")
+
+    async def close_sessions(self) -> None:
+        await asyncio.gather(*map(self.close_session, list(self._conversations)))
+
+    async def close(self) -> None:
+        """A store that was passed in stays open."""
+        await self.close_sessions()
+        for setup in filter(None, [*self._retired, self._setup]):
+            await setup.catalog.close()
+        for store in self._stores.values():
+            await store.close()
+        self._retired, self._setup, self._stores = [], None, {}
+
+
+def _reply(session_id: str, message: str, text: str) -> Run:
+    """A command's answer, as a run like any other."""
+
+    async def answer() -> events.AgentEnd:
+        run.emit(events.AgentStart(session_id, message))
+        run.emit(events.MessageStart())
+        run.emit(events.MessageDelta(text))
+        run.emit(events.MessageEnd(Message("assistant", text)))
+        return events.AgentEnd("done", text, Usage())
+
+    run = Run(session_id)
+    run.begin(answer)
+    return run

@@ -1,0 +1,41 @@
+"""What the engine knows of the program around it. The Jupyter server fills this in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..errors import BadRequest
+from ..interfaces import Kernel
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where the user writes from."""
+
+    notebook: Path | None = None
+    kernel: Kernel | None = None
+
+
+class Host:
+    overrides: Mapping[str, Any] = {}
+    """Settings from Jupyter's own configuration."""
+    secrets: tuple[str, ...] = ()
+    own_kernel: Kernel | None = None
+
+    def directory(self, path: str | None) -> Path:
+        """Resolve a workspace that a client names, or give the default."""
+        return existing_directory(Path.cwd(), path or ".")
+
+    async def locate(self, notebook: str | Path | None, kernel_id: str | None) -> Place:
+        return Place(Path(notebook).resolve() if notebook else None, self.own_kernel if kernel_id else None)
+
+
+def existing_directory(base: Path, path: str) -> Path:
+    try:
+        directory = (base / Path(path).expanduser()).resolve()
+        if directory.is_dir():
+            return directory
+    except (OSError, RuntimeError, ValueError):
+        pass
+    raise BadRequest(f"The workspace {path} is not a directory.")

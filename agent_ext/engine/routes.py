@@ -1,0 +1,262 @@
+"""The engine's one interface. Each docstring describes its route in the OpenAPI document."""
+
+import asyncio
+import os
+from itertools import islice
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import asdict, replace
+
+from .. import __version__, api, events
+from ..errors import AgentError, NotFound
+from ..harness.policy import SCOPES
+from ..messages import Json, Message, Usage
+from ..records import Session, Turn
+from ..workspace import Workspace
+from .commands import COMMANDS
+from .conversation import in_view
+from .core import Engine
+from .job import Parts
+from .routing import Stream, find, openapi, route
+from .runs import Run
+
+__all__ = ["Stream", "find"]
+
+Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
+UNFINISHED = "This turn has not finished: its process was stopped, or another process is still at it."
+
+
+@route("GET", "openapi.json")
+async def describe(engine: Engine) -> Json:
+    """This document."""
+    return await asyncio.to_thread(openapi)
+
+
+@route("GET", "health")
+async def health(engine: Engine, kernel_id: api.Name | None = None) -> api.Health:
+    """Whether the extension is up, and its version; with `kernel_id`, whether it knows that kernel."""
+    await engine.host.locate(None, kernel_id)
+    return api.Health("ok", __version__, engine.instance)
+
+
+@route("GET", "providers")
+async def providers(engine: Engine) -> api.Providers:
+    """The model services and their models. Keys are never returned."""
+    return await engine.setup.catalog.view()
+
+
+@route("POST", "providers", "execute")
+async def set_up_provider(engine: Engine, body: api.ProviderSetup) -> api.Providers:
+    """Test a provider's key, and store it for this user if it works."""
+    await engine.setup.catalog.set_up(body)
+    return await providers(engine)
+
+
+@route("POST", "providers/ollama/pull", "execute")
+async def pull_model(engine: Engine, body: api.Pull) -> api.Started:
+    """Pull a model into Ollama, as a run that reports `tool_progress`."""
+    catalog, run = engine.setup.catalog, Run("")
+
+    async def pull() -> events.AgentEnd:
+        await catalog.pull(
+            body.model, lambda text, fraction: run.emit(events.ToolProgress("", text, fraction))
+        )
+        return events.AgentEnd("done", body.model, Usage())
+
+    run.begin(pull)
+    return api.Started((await engine.track(run)).id)
+
+
+@route("GET", "tools")
+async def catalogue(engine: Engine) -> api.Catalogue:
+    """The tools, scopes and slash commands."""
+    setup = engine.setup
+    return api.Catalogue(
+        [api.Item(name, tool.spec.description) for name, tool in setup.tools.items()],
+        [
+            api.ScopeView(name, scope.description, list(setup.offer(scope, None)))
+            for name, scope in SCOPES.items()
+        ],
+        setup.settings.scope,
+        [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()],
+    )
+
+
+@route("GET", "usage")
+async def usage(engine: Engine, session: api.Name | None = None) -> api.UsageReport:
+    """Tokens, time and cost by day and model, for one session or all."""
+    rows = await engine.store.spending(session)
+    return api.UsageReport(sum((row.usage for row in rows), Usage()), rows)
+
+
+@route("GET", "sessions")
+async def list_sessions(
+    engine: Engine, q: api.Name = "", workspace: api.Name | None = None, limit: Count = 200
+) -> api.Sessions:
+    """Sessions, newest first. `q` is looked for in titles and messages."""
+    directory = str(engine.host.directory(workspace)) if workspace else None
+    return api.Sessions(await engine.store.sessions(workspace=directory, search=q, limit=limit))
+
+
+@route("POST", "sessions", "execute")
+async def create_session(engine: Engine, body: api.NewSession) -> Session:
+    """Begin a session in a workspace: a path under the server's root, absolute or relative."""
+    return await engine.create_session(body)
+
+
+@route("GET", "sessions/{id}")
+async def read_session(engine: Engine, id: str) -> api.SessionView:
+    """A session, with the messages of its current branch."""
+    conversation = await engine.conversation(id)
+    async with conversation.lock:
+        await conversation.refresh()
+        session, run = conversation.session, conversation.active
+        branch = await conversation.store.branch(id, session.head) if session.head else []
+    messages = await asyncio.to_thread(
+        lambda: [_shown(m, turn) for turn, messages in branch for m in messages]
+    )
+    turns = [
+        api.TurnView(turn.id, "failed", UNFINISHED, turn.usage)
+        if turn.status == "running" and not (run and run.id == turn.id)
+        else api.TurnView(turn.id, turn.status, turn.error, turn.usage)
+        for turn, _ in branch
+    ]
+    try:
+        window = (await engine.setup.catalog.model(session.model, Path(session.workspace))).context_window
+    except AgentError:
+        window = None
+    return api.SessionView(
+        **asdict(session),
+        messages=messages,
+        turns=turns,
+        run_id=run.id if run else None,
+        context_window=window,
+    )
+
+
+def _shown(message: Message, turn: Turn) -> Json:
+    fields: Json = msgspec.to_builtins(replace(message, native=None, stretch="", kept=()))
+    return fields | {"turn_id": turn.id}
+
+
+@route("PATCH", "sessions/{id}", "execute")
+async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Session:
+    """Rename a session, or pick its model, scope, tools or workspace."""
+    fields = {name: value for name, value in asdict(body).items() if value is not msgspec.UNSET}
+    setup, conversation = engine.setup, await engine.conversation(id)
+    async with conversation.lock:
+        await conversation.refresh()
+        setup.offer(setup.scope(fields.get("scope")), fields.get("tools"))
+        if fields.get("model"):
+            fields["model"] = (
+                await setup.catalog.model(fields["model"], Path(conversation.session.workspace))
+            ).name
+        if "workspace" in fields:
+            picked = fields.pop("workspace")
+            fields["follows_notebook"] = picked is None
+            await engine.move(conversation, engine.host.directory(picked))
+        await conversation.change(**fields)
+        return conversation.session
+
+
+@route("DELETE", "sessions/{id}", "write")
+async def delete_session(engine: Engine, id: str) -> None:
+    """Stop a session's run, and delete all that is stored of it."""
+    await engine.delete_session(id)
+
+
+@route("POST", "sessions/{id}/chat", "execute")
+async def chat(engine: Engine, id: str, body: api.Prompt, stream: bool = False) -> api.Result | Stream:
+    """Send a message, and get the result, or the events with `stream=true`.
+
+    Without the stream nobody can be asked, so what needs approval is declined unless `approve` is true.
+    """
+    if not stream:
+        body = replace(body, caller=None)
+    run = await engine.start(id, body, Parts(attended=stream))
+    return Stream(run, owned=body.caller is not None) if stream else await run.result()
+
+
+@route("POST", "sessions/{id}/runs", "execute")
+async def start_run(engine: Engine, id: str, body: api.Prompt) -> api.Started:
+    """Send a message, and return at once. A message sent mid-run steers that run."""
+    return api.Started((await engine.start(id, body)).id)
+
+
+@route("GET", "sessions/{id}/turns/{turn}/request")
+async def sent_request(engine: Engine, id: str, turn: str, round: Count = 1) -> api.SentRequests:
+    """What the model saw in one round of a turn."""
+    store = (await engine.conversation(id)).store
+    branch = await store.branch(id, turn)
+    history = [message for _, messages in branch for message in messages]
+    first = len(history) - len(branch[-1][1]) if branch else 0
+    replies = [index for index in range(first, len(history)) if history[index].stretch]
+    round = max(round, 1)
+    stretch = await store.stretch(history[replies[round - 1]].stretch) if round <= len(replies) else None
+    if stretch is None:
+        raise NotFound(f"The model gave no reply in round {round} of that turn, so no request is kept.")
+    body = await asyncio.to_thread(engine.setup.catalog.body, stretch, in_view(history[: replies[round - 1]]))
+    return api.SentRequests(len(replies), round, body.decode())
+
+
+@route("GET", "runs/{id}/events")
+async def follow_run(engine: Engine, id: str, after: Count = 0) -> Stream:
+    """A run's events, from the one past `after` or the `Last-Event-ID` header."""
+    return Stream(engine.run(id), after)
+
+
+@route("POST", "runs/{id}/cancel", "execute")
+async def cancel_run(engine: Engine, id: str) -> api.Result:
+    """Stop a run: its provider's stream, its tool and its code in the kernel."""
+    run = engine.run(id)
+    run.cancel()
+    return await run.result()
+
+
+@route("POST", "requests/{id}", "execute")
+async def answer_request(engine: Engine, id: str, body: events.Answer) -> None:
+    """Answer a `request` event. Only the first answer counts."""
+    engine.answer(id, body)
+
+
+@route("GET", "mentions", "execute")
+async def list_mentions(
+    engine: Engine,
+    q: api.Name = "",
+    notebook: api.Name | None = None,
+    kernel_id: api.Name | None = None,
+    session: api.Name | None = None,
+) -> api.Mentions:
+    """What `@` can point at: variables, cells and files whose names hold `q`."""
+    place = await engine.host.locate(notebook, kernel_id)
+    conversation = await engine.conversation(session) if session else None
+    root = place.notebook.parent if place.notebook else engine.host.directory(None)
+    if conversation and not (place.notebook and conversation.session.follows_notebook):
+        root = Path(conversation.session.workspace)
+    kernel = place.kernel or (conversation.scratch if conversation else None)
+    variables = (await kernel.variables() if kernel else None) or {}
+    found = [
+        api.Mention(name, text[:120], "variable")
+        for name, text in variables.items()
+        if q.lower() in name.lower()
+    ]
+    return api.Mentions(found[:20] + await asyncio.to_thread(_files, engine.setup.workspace(str(root)), q))
+
+
+def _files(workspace: Workspace, query: str) -> list[api.Mention]:
+    folder, slash, part = query.rpartition("/")
+    try:
+        directory = workspace.resolve(folder or ".")
+        with os.scandir(directory) as entries:
+            visible = (e for e in entries if not e.name.startswith(".") and part.lower() in e.name.lower())
+            found = sorted((entry.name, entry.is_dir()) for entry in islice(visible, 500))
+    except (AgentError, OSError):
+        return []
+    return [
+        api.Mention(f"{folder}{slash}{name}{'/' * is_dir}", "folder" if is_dir else "", "file")
+        for name, is_dir in found[:20]
+        if name.isprintable() and not workspace.hides(directory) and not workspace.protects(directory / name)
+    ]

@@ -1,0 +1,109 @@
+"""A run belongs to the engine, not to a connection: its events wait here for whoever follows them."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
+from typing import Any
+
+from .. import events
+from ..api import Result
+from ..errors import AgentError, BadRequest, Conflict
+from ..events import Answer, Event, Request
+from ..messages import Usage
+from ..records import new_id
+
+log = logging.getLogger("agent_ext")
+
+BATCH = 2_000
+
+
+class Run:
+    def __init__(self, session_id: str) -> None:
+        self.id = new_id()
+        self.session_id = session_id
+        self.events: list[Event] = []
+        self.end: events.AgentEnd | None = None
+        self.ended_at = 0.0
+        self.stopping = False
+        """It can no longer be steered or cancelled."""
+        self.pending: dict[str, tuple[Request, asyncio.Future[Answer]]] = {}
+        self._changed = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    def begin(self, work: Callable[[], Coroutine[Any, Any, events.AgentEnd]]) -> None:
+        """Whatever `work` does, the last event is one `agent_end`."""
+        self._task = asyncio.create_task(self._supervise(work))
+
+    async def _supervise(self, work: Callable[[], Coroutine[Any, Any, events.AgentEnd]]) -> None:
+        try:
+            end = await work()
+        except asyncio.CancelledError:
+            end = events.AgentEnd("cancelled", "", Usage())
+        except Exception as error:
+            end = events.AgentEnd("failed", "", Usage(), explain(error))
+        if end.status == "failed":
+            self.emit(events.Error(end.error))
+        self.emit(end)
+        self.end, self.ended_at, self.stopping, self._task = end, time.monotonic(), True, None
+
+    def emit(self, event: Event) -> None:
+        if self.end is None:
+            self.events.append(event)
+            event.run_id, event.seq = self.id, len(self.events)
+            self._changed.set()
+
+    async def follow(self, after: int = 0) -> AsyncIterator[list[Event]]:
+        """The events past number `after`, in batches, until the run ends. A slow reader holds nobody up."""
+        while True:
+            if batch := self.events[after : after + BATCH]:
+                after += len(batch)
+                yield batch
+            elif self.end:
+                return
+            else:
+                self._changed.clear()
+                await self._changed.wait()
+
+    async def started(self) -> None:
+        while not self.events:
+            await self._changed.wait()
+
+    async def result(self) -> Result:
+        if self._task:
+            await asyncio.wait([self._task])
+        assert self.end
+        return Result.of(self.end, self.session_id)
+
+    def cancel(self) -> None:
+        if self._task and not self.stopping:
+            self.stopping = True
+            # A task that is cancelled before its first step never runs, so it would never end.
+            asyncio.get_running_loop().call_soon(self._task.cancel)
+
+    async def ask(self, request: Request) -> Answer:
+        request.id = new_id()
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self.pending[request.id] = request, answer
+        self.emit(request)
+        try:
+            return await answer
+        finally:
+            del self.pending[request.id]
+            decided = request.kind == "approval" and answer.done() and not answer.cancelled()
+            self.emit(events.RequestEnd(request.id, answer.result().decision if decided else ""))
+
+    def answer(self, request_id: str, answer: Answer) -> None:
+        request, waiting = self.pending[request_id]
+        if waiting.done():
+            raise Conflict("That request has just been answered.")
+        if request.kind == "approval" and answer.decision not in request.options:
+            raise BadRequest(f"The decision must be one of {', '.join(request.options)}.")
+        waiting.set_result(answer)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, AgentError):
+        return str(error)
+    log.error("A run failed unexpectedly", exc_info=error)
+    return f"An unexpected {type(error).__name__} ended the run: {error}"

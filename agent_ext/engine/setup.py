@@ -1,0 +1,59 @@
+"""Everything that follows from the settings. A change to them makes a new one."""
+
+import difflib
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
+
+from .. import config_files
+from ..errors import BadRequest, ConfigError
+from ..harness.policy import DEFAULT_TOOLS, SCOPES, Scope
+from ..providers import Catalog
+from ..tooling import Tool
+from ..tools import built_in
+from ..workspace import Workspace
+from .host import Host
+
+
+class Setup:
+    def __init__(self, host: Host) -> None:
+        self.settings = config_files.load(host.overrides)
+        self.secrets = config_files.secrets_of(self.settings, *host.secrets)
+        self.catalog = Catalog(self.settings)
+        self.tools = built_in()
+        if (enabled := self.settings.tools.enabled) is not None:
+            self.tools = {name: tool for name, tool in self.tools.items() if name in enabled}
+        own: list[str | Path] = [
+            self.settings.data_dir,
+            *self.settings.files,
+            *jupyter_config_path(),
+            jupyter_runtime_dir(),
+        ]
+        self._protected = tuple(Path(os.path.realpath(path)) for path in own)
+
+    def workspace(self, root: str) -> Workspace:
+        if not os.path.isdir(root):
+            raise BadRequest(f"The workspace {root} no longer exists. Restore it, or start a new session.")
+        return Workspace(Path(root), self._protected)
+
+    def scope(self, name: str | None) -> Scope:
+        if name and name not in SCOPES:
+            raise BadRequest(f"There is no scope `{name}`; the scopes are {', '.join(SCOPES)}.")
+        return SCOPES[name or self.settings.scope]
+
+    def offer(
+        self, scope: Scope, names: Sequence[str] | None, own: Sequence[Tool] = (), reading: bool = False
+    ) -> dict[str, Tool]:
+        """The tools for a run: those named, or else the default ones, as far as the scope has them."""
+        if names is None:
+            names = [name for name in DEFAULT_TOOLS if name in self.tools]
+        for name in names:
+            if name not in self.tools:
+                if name in built_in():
+                    raise ConfigError(f"The tool `{name}` is switched off by the setting `tools.enabled`.")
+                near = ", ".join(difflib.get_close_matches(name, self.tools, n=40, cutoff=0))
+                raise BadRequest(f"There is no tool `{name}`; the tools are {near}.")
+        tools = [*(self.tools[name] for name in names), *own]
+        return {t.name: t for t in tools if scope.offers(t) and (not reading or SCOPES["research"].offers(t))}

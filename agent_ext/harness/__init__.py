@@ -1,0 +1,1 @@
+"""Governance: the one gate that every call passes, and what it consults."""

@@ -1,0 +1,149 @@
+"""Scopes, and the policies that judge what a call would do."""
+
+import sys
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Literal, Protocol
+
+from ..tooling import Action, Effect, Tool
+from ..workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Verdict:
+    decision: Literal["allow", "ask", "deny"]
+    reason: str = ""
+    """Completes the sentence "This call …"."""
+
+
+ALLOW = Verdict("allow")
+
+
+class Policy(Protocol):
+    def __call__(self, tool: str, action: Action, workspace: Workspace) -> Verdict: ...
+
+
+# Python, pytest, IPython, Jupyter or an agent reads these unprompted.
+_SELF_STARTING = (
+    "agents.md",
+    "claude.md",
+    "skill.md",
+    "agent.yaml",
+    "conftest.py",
+    "sitecustomize.py",
+    "usercustomize.py",
+    "ipython*_config.*",
+    "jupyter*_config.*",
+    "kernel.json",
+    "pyvenv.cfg",
+    "*.pth",
+    "*.pyc",
+    "*.so",
+    "*.pyd",
+    "*.desktop",
+    "*.dist-info/*",
+    "*.egg-info/*",
+)
+
+
+def _runs_by_itself(path: Path, workspace: Workspace) -> bool:
+    inside = Path(workspace.relative(path).lower())
+    if any(inside.match(pattern) for pattern in _SELF_STARTING) or "site-packages" in inside.parts:
+        return True
+    if any(
+        (folder / "pyvenv.cfg").exists() for folder in path.parents if folder.is_relative_to(workspace.root)
+    ):
+        return True
+    if inside.suffix != ".py" or path.exists():
+        return False
+    module = path.parent if path.stem == "__init__" else path.with_suffix("")
+    if (module.parent / "__init__.py").exists() and module.parent != workspace.root:
+        return False
+    elsewhere = [entry for entry in sys.path if entry and Path(entry).resolve() != workspace.root]
+    return module.name in sys.stdlib_module_names or PathFinder.find_spec(module.name, elsewhere) is not None
+
+
+def deny_all(tool: str, action: Action, workspace: Workspace) -> Verdict:
+    return Verdict("deny", "is not allowed in this scope, which has no tools")
+
+
+def read_only(tool: str, action: Action, workspace: Workspace) -> Verdict:
+    if action.effects & {"write", "execute"}:
+        return Verdict(
+            "deny", "would change something, and this scope only reads (`/scope coding` allows it)"
+        )
+    return workspace_write(tool, action, workspace)
+
+
+def workspace_write(tool: str, action: Action, workspace: Workspace) -> Verdict:
+    for verb, paths in (("reads", action.reads), ("writes", action.writes)):
+        if hidden := [workspace.relative(path) for path in paths if workspace.hides(path)]:
+            return Verdict("ask", f"{verb} the hidden path {', '.join(hidden)}")
+    if "execute" in action.effects:
+        return Verdict("ask", "runs a command" if action.command else "runs code")
+    if "network" in action.effects:
+        return Verdict("ask", f"reaches {', '.join(action.hosts) or 'the network'}")
+    if "write" in action.effects and not action.writes:
+        return Verdict("ask", "makes a change that can't be undone")
+    if active := [workspace.relative(path) for path in action.writes if _runs_by_itself(path, workspace)]:
+        return Verdict("ask", f"writes {', '.join(active)}, which could later run or instruct by itself")
+    return ALLOW
+
+
+def full_access(tool: str, action: Action, workspace: Workspace) -> Verdict:
+    return ALLOW
+
+
+DEFAULT_TOOLS = (
+    "read_file",
+    "write_file",
+    "edit_file",
+    "list_directory",
+    "search",
+    "grep",
+    "execute_command",
+    "run_code",
+    "inspect",
+    "read_notebook",
+    "edit_cells",
+    "run_cells",
+    "read_more",
+)
+
+
+@dataclass(frozen=True)
+class Scope:
+    description: str
+    policy: Policy
+    effects: tuple[Effect | None, ...]
+    """Tools whose usual effect is another are never offered."""
+    guidance: str = ""
+    """For the model."""
+    confirmation: str = ""
+    """Asked once in a session, before the first run in this scope."""
+
+    def offers(self, tool: Tool) -> bool:
+        return tool.effect in self.effects
+
+
+_READING: tuple[Effect | None, ...] = (None, "read", "network")
+SCOPES = {
+    "ask": Scope("Plain chat, with no tools", deny_all, ()),
+    "research": Scope("Reads, and changes nothing", read_only, _READING, "You can read, but change nothing."),
+    "plan": Scope(
+        "Reads, then proposes a plan",
+        read_only,
+        _READING,
+        "You can read, but change nothing. Investigate, then answer with a short numbered plan.",
+    ),
+    "coding": Scope(
+        "Edits the workspace; asks before it runs code", workspace_write, (*_READING, "write", "execute")
+    ),
+    "computer_use": Scope(
+        "Full access: nothing asks first",
+        full_access,
+        (*_READING, "write", "execute"),
+        confirmation="In the computer_use scope the agent runs code and commands without asking.",
+    ),
+}

@@ -1,0 +1,1 @@
+"""The faces inside a kernel: the magics and the widget."""

@@ -1,0 +1,59 @@
+"""This kernel's link to an engine: its server's if that knows it, else one in this process."""
+
+import functools
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import quote
+
+from ..api import NewSession
+from ..client import Client
+from ..client.attendant import interrupt_main_thread
+from ..client.remote import RemoteClient, Unreachable
+from ..errors import NotFound
+
+
+@dataclass
+class Link:
+    client: Client
+    kernel_id: str | None
+    server: tuple[str, str] | None = None
+    """The server's base URL and its engine's instance."""
+    directory: str = field(default_factory=os.getcwd)
+    sessions: dict[str, str] = field(default_factory=dict)
+
+    def session_id(self, name: str = "") -> str:
+        """The kernel's own conversation, or the workspace's one of that name."""
+        if name not in self.sessions:
+            new = NewSession(self.directory, kernel_id=self.kernel_id, name=name)
+            self.sessions[name] = self.client.call("POST", "sessions", new)["id"]
+        return self.sessions[name]
+
+
+def _connection_file() -> str | None:
+    from ipykernel.kernelapp import IPKernelApp
+
+    return str(IPKernelApp.instance().abs_connection_file) if IPKernelApp.initialized() else None
+
+
+_STARTED_IN = os.getcwd()
+
+
+@functools.cache
+def current() -> Link:
+    file = _connection_file()
+    kernel_id = Path(file).stem.removeprefix("kernel-") if file else None
+    # papermill in a Lab terminal inherits the variable, but the server doesn't know its kernel.
+    if kernel_id and (info_file := os.environ.get("AGENT_EXT_SERVER")):
+        with suppress(OSError, Unreachable, NotFound):
+            remote = RemoteClient(info_file)
+            instance = remote.call("GET", f"health?kernel_id={quote(kernel_id)}")["instance"]
+            return Link(remote, kernel_id, (remote.base_url, instance), _STARTED_IN)
+    from ..client.local import shared
+    from ..engine.kernels import OwnKernel
+
+    client = shared()
+    if file:
+        client.engine.host.own_kernel = OwnKernel(file, interrupt_main_thread)
+    return Link(client, kernel_id, None, _STARTED_IN)

@@ -1,0 +1,63 @@
+"""Gets the text after `%agent` past IPython as typed, and splits off its options."""
+
+import difflib
+import re
+import tokenize
+from contextlib import suppress
+
+from ..errors import BadRequest
+
+FLAGS = ("yes", "code")
+VALUES = ("model", "scope", "tools", "session", "to")
+_OPTION = re.compile(r"\s*--([a-z][\w-]*)")
+_VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--)(\S+))""")
+_LINE_MAGIC = re.compile(r"([ \t]*)%agent[ \t]+(.*?)\s*", re.DOTALL)
+_CELL_MAGIC = re.compile(r"\s*%%agent(?=\s|$)[ \t]*([^\n]*)\n?(.*)", re.DOTALL)
+
+
+def protect(lines: list[str]) -> list[str]:
+    """Runs before IPython's own transformers, which would take `?`, `>>>` and quotes as syntax."""
+    text = "".join(lines)
+    if "%agent" not in text:
+        return lines
+    if match := _CELL_MAGIC.fullmatch(text):
+        # IPython refuses an empty body.
+        return [f"get_ipython().run_cell_magic('agent', {match[1]!r}, {match[2] or ' '!r})\n"]
+    if text.lstrip().startswith("%%"):
+        return lines
+    done: list[str] = []
+    for line in re.findall(r"[^\n]*\n|[^\n]+", text):
+        match = _LINE_MAGIC.fullmatch(line)
+        is_magic = match and not _inside_string(done)
+        done.append(
+            f"{match[1]}get_ipython().run_line_magic('agent', {match[2]!r})\n" if match and is_magic else line
+        )
+    return done
+
+
+def _inside_string(lines: list[str]) -> bool:
+    with suppress(SyntaxError):
+        try:
+            for _ in tokenize.generate_tokens(iter([*lines, ""]).__next__):
+                pass
+        except tokenize.TokenError as error:
+            return "multi-line string" in str(error) or "triple-quoted" in str(error)
+    return False
+
+
+def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
+    """The options that lead the first line, and the text that follows them."""
+    options: dict[str, str] = {}
+    position = 0
+    while match := _OPTION.match(line, position):
+        name, position = match[1], match.end()
+        if name in FLAGS:
+            options[name] = name
+        elif name not in VALUES:
+            nearest = difflib.get_close_matches(name, [*FLAGS, *VALUES], n=1, cutoff=0)[0]
+            raise BadRequest(f"There is no option --{name}. Did you mean --{nearest}?")
+        elif value := _VALUE.match(line, position):
+            options[name], position = value[value.lastindex or 0], value.end()
+        else:
+            raise BadRequest(f"--{name} needs a value.")
+    return options, f"{line[position:].strip()}\n{body}".strip("\n").rstrip()

@@ -1,0 +1,139 @@
+"""Shows a run in a cell, as ordinary outputs, so that it is saved with the notebook."""
+
+import html
+import sys
+import time
+import uuid
+from typing import Any
+
+from .. import events
+from ..client.lines import call_line, last_line
+from ..messages import Json, visible
+from .markdown import fenced, inert
+
+QUIET = "color: var(--jp-content-font-color2, gray); font-size: 90%"
+
+
+class Growing:
+    """A display that is updated in place while its text streams in."""
+
+    def __init__(self, view: "CellView", reasoning: bool) -> None:
+        self.view, self.reasoning = view, reasoning
+        self.parts: list[str] = []
+        self.shown = ""
+        self.id = ""
+
+    def flush(self, final: bool) -> None:
+        text = "".join(self.parts)
+        if not (self.id or text.strip()) or (text == self.shown and not final):
+            return
+        data = (
+            _folded(text) if self.reasoning else {"text/markdown": inert(text), "text/plain": visible(text)}
+        )
+        if not final:
+            del data["text/plain"]
+        update, self.id, self.shown = bool(self.id), self.id or uuid.uuid4().hex, text
+        self.view.publish(data, transient={"display_id": self.id}, update=update)
+
+
+def _folded(reasoning: str) -> Json:
+    body = f'<div style="white-space: pre-wrap">{html.escape(reasoning)}</div>'
+    details = f'<details class="tex2jax_ignore" style="{QUIET}"><summary>Reasoning</summary>{body}</details>'
+    return {"text/html": details, "text/plain": "(reasoning)"}
+
+
+class CellView:
+    def __init__(self, shell: Any) -> None:
+        self._shell = shell
+        self._live = hasattr(shell, "kernel")
+        """A terminal can't update what it has printed."""
+        self._growing = [Growing(self, reasoning=True), Growing(self, reasoning=False)]
+        self._due: float | None = None
+        self._previewed: set[str] = set()
+        self._calls: dict[str, events.ToolCall] = {}
+        self._running = self._model = self._last_preview = ""
+
+    def publish(self, data: Json, **options: Any) -> None:
+        self._shell.display_pub.publish(data, **options)
+
+    def markdown(self, text: str) -> None:
+        self.publish({"text/markdown": text, "text/plain": text})
+
+    def aside(self, text: str, style: str = "", compared: bool = True) -> None:
+        """What differs from run to run has no plain text in a notebook, as that is what nbval compares."""
+        data = {
+            "text/html": f'<div class="tex2jax_ignore" style="{QUIET}; {style}">{html.escape(text)}</div>'
+        }
+        self.publish(data | {"text/plain": text} if compared or not self._live else data)
+
+    def patience(self) -> float | None:
+        return None if self._due is None else max(0.0, self._due - time.monotonic())
+
+    def flush(self, final: bool = False) -> None:
+        for growing in self._growing:
+            growing.flush(final)
+        if final:
+            self._growing = [Growing(self, growing.reasoning) for growing in self._growing]
+        self._due = None
+
+    def show(self, event: events.Event | None) -> None:
+        match event:
+            case events.MessageDelta() | events.ReasoningDelta():
+                growing = self._growing[isinstance(event, events.MessageDelta)]
+                growing.parts.append(event.text)
+                if self._due is None and self._live:
+                    # Each update resends the whole text, so a long one is updated less often.
+                    self._due = time.monotonic() + 0.03 + len(growing.shown) / 100_000
+            case None:
+                if self.patience() == 0:
+                    self.flush()
+            case events.MessageStart():
+                for growing in self._growing:
+                    growing.parts.clear()
+            case events.MessageEnd():
+                self._growing[0].parts, self._growing[1].parts = (
+                    [event.message.reasoning],
+                    [event.message.content],
+                )
+                self.flush(final=True)
+                self._model = event.message.model
+            case events.ToolCall():
+                self._calls[event.call_id] = event
+            case events.Request() | events.ToolExecutionStart() | events.ToolExecutionEnd():
+                self._show_call(event)
+            case events.ToolProgress():
+                sys.stdout.write(event.text)
+            case events.Notice() | events.Compaction():
+                self.aside(event.text, compared=False)
+            case events.Steer():
+                self.aside(f"You added: {event.message}")
+            case events.AgentEnd():
+                self.flush(final=True)
+                if self._model:
+                    self.aside(f"{self._model} · {event.usage}", compared=False)
+
+    def _show_call(self, event: events.Request | events.ToolExecutionStart | events.ToolExecutionEnd) -> None:
+        call = self._calls.pop(event.call_id, None)
+        if call and call.name != "run_code":
+            self.aside(call_line(call), "font-family: var(--jp-code-font-family, monospace)")
+        match event:
+            case events.ToolExecutionStart():
+                self._running = event.call_id
+            case events.Request(kind="approval") if event.preview:
+                self._previewed.add(event.call_id)
+                self._preview(event.preview, event.language)
+            case events.Request(kind="execute"):
+                if self._last_preview != (code := visible(event.text)):
+                    self._preview(code, "python")
+                self._last_preview = ""
+                self._previewed.add(f"ran {self._running}")
+            case events.ToolExecutionEnd(is_error=True) if f"ran {event.call_id}" not in self._previewed:
+                self.aside(last_line(event.text), "color: var(--jp-error-color1, firebrick)")
+            case events.ToolExecutionEnd() if (
+                event.details.get("diff") and event.call_id not in self._previewed
+            ):
+                self._preview(visible(event.details["diff"]), "diff")
+
+    def _preview(self, code: str, language: str) -> None:
+        self._last_preview = code
+        self.markdown(fenced(code, language))

@@ -1,0 +1,227 @@
+"""The agent loop: ask the model, run the tools that it calls, feed the results back."""
+
+import asyncio
+import time
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import msgspec
+from msgspec.structs import replace
+
+from . import events
+from .errors import ContextOverflow, ProviderError
+from .interfaces import Model, Trimmer
+from .messages import Message, Stretch, ToolCall, ToolResult, Usage, unanswered
+from .records import Status
+
+SAME_FAILURES = 3
+FAILED_ROUNDS = 8
+STOPPED = ToolResult("The run was stopped before this call finished. It may have partly run.", is_error=True)
+
+Emit = Callable[[events.Event], None]
+
+
+class Conversation(Protocol):
+    @property
+    def messages(self) -> Sequence[Message]:
+        """What the model is to see."""
+
+    async def add(self, message: Message, stretch: Stretch | None = None) -> None: ...
+
+    def take_steering(self) -> list[Message]:
+        """Let in the messages that were sent mid-run, and return them."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    run: Callable[[], Awaitable[ToolResult]]
+    """Never raises: a failure is a result."""
+    parallel: bool
+
+
+@dataclass
+class Draft:
+    """A reply as it streams in."""
+
+    emit: Emit
+    parts: list[str] = field(default_factory=list)
+
+    def text(self, text: str) -> None:
+        self.parts.append(text)
+        self.emit(events.MessageDelta(text))
+
+    def reasoning(self, text: str) -> None:
+        self.emit(events.ReasoningDelta(text))
+
+    def retry(self, why: str) -> None:
+        self.parts.clear()
+        self.emit(events.Notice(why))
+        self.emit(events.MessageStart())
+
+
+@dataclass
+class Loop:
+    model: Model
+    stretch: Stretch
+    conversation: Conversation
+    prepare: Callable[[ToolCall], Awaitable[Prepared]]
+    trim: Trimmer
+    emit: Emit
+    max_rounds: int
+    max_tokens: int | None = None
+    fallback: Callable[[], Awaitable[Model]] | None = None
+
+    text: str = ""
+    """The latest thing that the model said."""
+    usage: Usage = field(default_factory=Usage)
+    _failures: Counter[bytes] = field(default_factory=Counter)
+    _failed_rounds: int = 0
+
+    async def run(self) -> tuple[Status, str]:
+        """Return how the run ended, and why if it isn't done. Cancelling it leaves a valid history."""
+        for round in range(1, self.max_rounds + 1):
+            self.emit(events.TurnStart(round))
+            reply = await self._think()
+            results = await self._act(reply.tool_calls)
+            self.emit(events.TurnEnd(round))
+            steering = self.conversation.take_steering()
+            for message in steering:
+                self.emit(events.Steer(message.content))
+            if not steering and (ending := self._ending(reply, results)):
+                return ending
+            if self.max_tokens and self.usage.total_tokens >= self.max_tokens:
+                return "limit", f"Stopped at the limit of {self.max_tokens:,} tokens (limits.run_tokens)."
+        return "limit", f"Stopped at the limit of {self.max_rounds} rounds (limits.rounds). Ask me to go on."
+
+    def _ending(self, reply: Message, results: list[ToolResult]) -> tuple[Status, str] | None:
+        if reply.tool_calls:
+            return self._stuck(reply.tool_calls, results)
+        if reply.stop == "length":
+            return "limit", "The reply was cut off at the model's output limit (max_output_tokens)."
+        if reply.stop == "refusal":
+            return "failed", "The model declined to answer. Reword the request, or pick another model."
+        if _is_empty(reply):
+            return "failed", "The model returned nothing, twice. Try again, or pick another model."
+        return None if reply.stop == "pause" else ("done", "")
+
+    def _stuck(self, calls: Sequence[ToolCall], results: list[ToolResult]) -> tuple[Status, str] | None:
+        if not all(result.is_error for result in results):
+            self._failures.clear()
+            self._failed_rounds = 0
+            return None
+        self._failed_rounds += 1
+        self._failures.update({msgspec.json.encode([c.name, c.arguments], order="sorted") for c in calls})
+        last = f"The last error, from {calls[-1].name}: {results[-1].text[-300:]}"
+        if max(self._failures.values()) >= SAME_FAILURES:
+            return "failed", f"The model repeated the same failing call {SAME_FAILURES} times. {last}"
+        if self._failed_rounds >= FAILED_ROUNDS:
+            return "failed", f"Every tool call failed for {FAILED_ROUNDS} rounds in a row. {last}"
+        return None
+
+    async def _think(self) -> Message:
+        draft = Draft(self.emit)
+        self.emit(events.MessageStart())
+        try:
+            reply = await self._query(draft)
+            if _is_empty(reply):
+                draft.retry("The model returned nothing. Asking once more.")
+                reply = await self._query(draft)
+        except asyncio.CancelledError:
+            if partial := "".join(draft.parts):
+                await self._say(self._stamp(Message("assistant", partial, stop="cancelled")))
+            raise
+        await self._say(reply)
+        return reply
+
+    async def _query(self, draft: Draft) -> Message:
+        compacted = False
+        while True:
+            began = time.perf_counter()
+            try:
+                reply = await self.model.provider.reply(self.stretch, self.conversation.messages, draft)
+            except ProviderError as error:
+                if isinstance(error, ContextOverflow) and not compacted:
+                    compacted = True
+                    await self._compact(error)
+                elif self.fallback:
+                    self.model, self.fallback = await self.fallback(), None
+                    self.stretch = replace(self.stretch, model=self.model.name)
+                    draft.retry(f"{error} Going on with {self.model.name}.")
+                else:
+                    raise
+            else:
+                usage = replace(reply.usage or Usage(), seconds=time.perf_counter() - began)
+                self.usage += usage
+                return self._stamp(replace(reply, usage=usage))
+
+    def _stamp(self, reply: Message) -> Message:
+        return replace(reply, model=self.model.name, stretch=self.stretch.id)
+
+    async def _compact(self, error: ContextOverflow) -> None:
+        before = self.conversation.messages
+        kept = await self.trim(before)
+        if list(kept) == list(before):
+            raise ContextOverflow(f"{error} Shorten the message, or pick a model with a larger context.")
+        text = "The conversation outgrew the model's context, so older parts were left out of it."
+        # Signed thinking vouches for the messages before it, which have just changed.
+        unsigned = tuple(replace(message, native=None, stretch="") for message in kept)
+        await self.conversation.add(Message("compaction", text, kept=unsigned))
+        self.emit(events.Compaction(text))
+
+    async def _say(self, reply: Message) -> None:
+        self.text = reply.content or self.text
+        try:
+            await self.conversation.add(reply, self.stretch)
+        finally:
+            self.emit(events.MessageEnd(replace(reply, native=None)))
+            for call in reply.tool_calls:
+                self.emit(events.ToolCall(call.id, call.name, call.arguments))
+
+    async def _act(self, calls: Sequence[ToolCall]) -> list[ToolResult]:
+        """Reads overlap. Anything else waits for what came before it, and holds up what comes after."""
+        results: list[ToolResult] = []
+        started: deque[tuple[ToolCall, asyncio.Future[ToolResult]]] = deque()
+
+        async def collect() -> None:
+            while started:
+                results.append(await started[0][1])
+                await self._answer(started.popleft()[0], results[-1])
+
+        try:
+            for call in calls:
+                prepared = await self.prepare(call)
+                if not prepared.parallel:
+                    await collect()
+                started.append((call, asyncio.ensure_future(prepared.run())))
+                if not prepared.parallel:
+                    await collect()
+            await collect()
+        finally:
+            for _, task in started:
+                task.cancel()
+            if started:
+                await asyncio.wait([task for _, task in started])
+            for call, task in started:
+                await self._answer(call, STOPPED if task.cancelled() else task.result())
+        return results
+
+    async def close(self) -> None:
+        """Answer the calls that a stopped run never reached."""
+        for call in unanswered(self.conversation.messages):
+            await self._answer(call, ToolResult("The run was stopped before this call began.", is_error=True))
+
+    async def _answer(self, call: ToolCall, result: ToolResult) -> None:
+        try:
+            await self.conversation.add(result.answering(call))
+        finally:
+            self.emit(
+                events.ToolExecutionEnd(
+                    call.id, call.name, result.text, result.is_error, result.images, result.details
+                )
+            )
+
+
+def _is_empty(reply: Message) -> bool:
+    return not (reply.content.strip() or reply.tool_calls or reply.stop)

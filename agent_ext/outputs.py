@@ -1,0 +1,112 @@
+"""Gathers a kernel's messages into nbformat outputs, and tells them to a model."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+from .messages import Image, Json, ToolResult, well_formed
+
+MAX_STREAM = 1_000_000
+MAX_OUTPUTS = 1_000
+MAX_IMAGES = 6
+# Providers refuse a whole request for one image past 5 MB, and it would be resent with every later one.
+MAX_IMAGE_BASE64 = 5_000_000
+_ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+_DATA_URL = re.compile(r"base64,[A-Za-z0-9+/=]{100,}")
+
+
+@dataclass
+class Clipped:
+    """Text that keeps its beginning and its end, however much arrives."""
+
+    head: list[str] = field(default_factory=list)
+    tail: deque[str] = field(default_factory=deque)
+    size: int = 0
+    dropped: int = 0
+
+    def add(self, text: str) -> None:
+        if len(text) > MAX_STREAM // 8:
+            for start in range(0, len(text), MAX_STREAM // 8):
+                self.add(text[start : start + MAX_STREAM // 8])
+            return
+        (self.tail if self.tail or self.size > MAX_STREAM // 2 else self.head).append(text)
+        self.size += len(text)
+        while self.size - self.dropped > MAX_STREAM:
+            self.dropped += len(self.tail.popleft())
+
+    def __str__(self) -> str:
+        gap = [f"\n[{self.dropped:,} characters of output were dropped]\n"] if self.dropped else []
+        return well_formed("".join([*self.head, *gap, *self.tail]))
+
+
+class Outputs:
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._displays: dict[str, list[Json]] = {}
+        self._clear_next = False
+
+    def add(self, kind: str, content: Json) -> None:
+        display_id = (content.get("transient") or {}).get("display_id", "")
+        if kind == "clear_output":
+            self._clear_next = True
+            if not content.get("wait"):
+                self._items.clear()
+        elif kind == "update_display_data":
+            for output in self._displays.get(display_id, []):
+                output["data"] = content["data"]
+        elif kind in ("stream", "display_data", "execute_result", "error"):
+            if self._clear_next:
+                self._items.clear()
+                self._clear_next = False
+            output = {"output_type": kind} | {k: v for k, v in content.items() if k != "transient"}
+            if kind == "stream":
+                if not self._items or self._items[-1].get("name") != content["name"]:
+                    self._items.append(output | {"text": Clipped()})
+                self._items[-1]["text"].add(content["text"])
+            else:
+                self._items.append(output)
+            if display_id:
+                self._displays.setdefault(display_id, []).append(output)
+            if len(self._items) > MAX_OUTPUTS:
+                gap = {"output_type": "stream", "name": "stderr", "text": "[some outputs were dropped]\n"}
+                self._items[MAX_OUTPUTS // 2 : MAX_OUTPUTS // 2 + 2] = [gap]
+
+    def snapshot(self) -> list[Json]:
+        return [item | {"text": str(item["text"])} if "text" in item else dict(item) for item in self._items]
+
+
+def plain(text: str) -> str:
+    """Text as a terminal leaves it: no colour codes, and only the last state of a progress bar."""
+    text = _ANSI.sub("", text)
+    return (
+        "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
+        if "\r" in text
+        else text
+    )
+
+
+def _joined(text: str | list[str]) -> str:
+    return text if isinstance(text, str) else "".join(text)
+
+
+def told(outputs: list[Json]) -> ToolResult:
+    """Outputs as text and images, flagged if one is an error."""
+    parts: list[str] = []
+    images: list[Image] = []
+    for output in outputs:
+        data = output.get("data", {})
+        if "text" in output:
+            parts.append(plain(_joined(output["text"])))
+        elif "traceback" in output:
+            parts.append(plain("\n".join(output["traceback"]) or f"{output['ename']}: {output['evalue']}"))
+        elif kind := next((kind for kind in ("image/png", "image/jpeg") if kind in data), None):
+            image = Image(kind, "".join(_joined(data[kind]).split()))
+            fits = len(images) < MAX_IMAGES and len(image.data) <= MAX_IMAGE_BASE64
+            images += [image] if fits else []
+            parts.append(f"[figure {len(images)}]" if fits else "[a figure, left out: too many or too large]")
+        elif kind := next((kind for kind in ("text/markdown", "text/plain") if kind in data), None):
+            parts.append(_DATA_URL.sub("base64,…", plain(_joined(data[kind]))))
+        else:
+            parts.append(f"[{', '.join(data)} output]")
+    failed = any(output.get("output_type") == "error" for output in outputs)
+    return ToolResult("\n".join(part.rstrip("\n") for part in parts), tuple(images), failed)

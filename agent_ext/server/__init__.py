@@ -1,0 +1,1 @@
+"""The Jupyter server's face: the extension, and REST."""

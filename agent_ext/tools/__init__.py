@@ -1,0 +1,14 @@
+"""The built-in tools. Each module's `@tool` functions join the menu."""
+
+from importlib import import_module
+
+from ..tooling import Tool
+
+MODULES = ("files", "find", "command", "kernel", "paging")
+
+
+def built_in() -> dict[str, Tool]:
+    modules = [import_module(f"{__name__}.{name}") for name in MODULES]
+    return {
+        value.name: value for module in modules for value in vars(module).values() if isinstance(value, Tool)
+    }

@@ -1,0 +1,64 @@
+import pytest
+
+from agent_ext import config_files
+from agent_ext.errors import ConfigError
+
+
+@pytest.fixture
+def file(home):
+    return home / "jupyter_config_dir" / "agent.yaml"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("model: a/b\nmodle: c", r"agent.yaml, line 2: unknown key `modle`. Did you mean `model`\?"),
+        (
+            "providers:\n  - name: a\n    baseurl: x",
+            r"line 3: unknown key `baseurl`. Did you mean `base_url`",
+        ),
+        ("limits:\n  rounds: many", r"line 2: bad value for `rounds`"),
+        ("providers:\n  - api: anthropic", r"line 2: this entry needs a `name`"),
+        ("providers:\n  - {name: a, api: grpc}", r"line 2: bad value for `api`.*openai-chat"),
+        ("providers:\n  - {name: a, api_key: '${ABSENT}'}", r"line 2: \$\{ABSENT\} is not set"),
+        ("tools: [read_file]", r"line 1: expected `key: value`.*enabled"),
+        ("model: [a\nb: c", r"can't be read.*line 2"),
+        ("just words", r"must hold `key: value`"),
+    ],
+)
+def test_a_mistake_is_named_with_its_place(file, text, message):
+    file.write_text(text)
+    with pytest.raises(ConfigError, match=message):
+        config_files.load()
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_variables_expand_from_the_environment_and_then_the_env_file(file, monkeypatch, encoding):
+    text = "data_dir: ~/x\r\nlimits: {rounds: '${N}'}\r\nproviders: [{name: é, api_key: '${K}'}]\r\n"
+    file.write_bytes(text.encode(encoding))
+    file.with_name(".env").write_text("K=from-the-file\nN=1\n")
+    monkeypatch.setenv("N", "7")
+    monkeypatch.setenv("HOME", "/somewhere")
+    settings = config_files.load()
+    assert (settings.data_dir, settings.limits.rounds) == ("/somewhere/x", 7)
+    assert (settings.providers[0].name, settings.providers[0].api_key) == ("é", "from-the-file")
+
+
+def test_the_users_file_wins_over_saved_and_system_settings(file, tmp_path, monkeypatch):
+    (tmp_path / "agent.yaml").write_text(
+        "scope: plan\nproviders: [{name: a, base_url: system, default_model: m}]"
+    )
+    monkeypatch.setenv("JUPYTER_CONFIG_PATH", str(tmp_path))
+    config_files.save({"model": "a/saved", "providers": [{"name": "a", "api_key": "saved: key"}]})
+    file.write_text("model: a/mine\nproviders: [{name: a, base_url: mine}]")
+    settings = config_files.load()
+    (provider,) = settings.providers
+    assert (settings.model, settings.scope) == ("a/mine", "plan")
+    assert (provider.base_url, provider.api_key, provider.default_model) == ("mine", "saved: key", "m")
+    assert file.with_name("agent.saved.yaml").stat().st_mode & 0o077 == 0
+
+
+def test_a_named_file_must_exist(monkeypatch, tmp_path):
+    monkeypatch.setenv("AGENT_EXT_CONFIG", str(tmp_path / "absent.yaml"))
+    with pytest.raises(ConfigError, match="AGENT_EXT_CONFIG"):
+        config_files.load()

@@ -1,0 +1,33 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from agent_ext.secrets import Secrets, secret_values
+
+KNOWN = "Hunter2-Hunter2"
+PATTERNED = ["sk-proj-" + "aB3" * 12, "ghp_" + "a1" * 18, "AKIA" + "A1" * 8, "hf_" + "Ab" * 17]
+
+
+@given(st.lists(st.text(" \n=\"'abc", max_size=5) | st.sampled_from([KNOWN, *PATTERNED])))
+def test_redacting_hides_every_secret_and_restoring_undoes_it(pieces):
+    secrets, text = Secrets([KNOWN]), " ".join(pieces)
+    hidden = secrets.redact(text)
+    assert not any(secret in hidden for secret in (KNOWN, *PATTERNED))
+    assert secrets.restore(hidden, text) == text
+
+
+def test_a_secret_is_restored_only_into_a_file_that_holds_it():
+    secrets = Secrets([KNOWN])
+    assert KNOWN not in secrets.restore(secrets.redact(KNOWN), "another file")
+
+
+@pytest.mark.parametrize(
+    "text", ["risk-adjusted-return-per-quarter-2024", "sk-learn-is-a-library-for-python", "ollama"]
+)
+def test_ordinary_text_is_left_alone(text):
+    assert Secrets(["ollama"]).redact(text) == text
+
+
+def test_variables_are_secret_by_their_names():
+    environ = {"A_API_KEY": "Abc12345", "MONKEY": "Abc", "SSH_KEY": "/a/path", "SORT_KEY": "timestamp"}
+    assert secret_values(environ) == ["Abc12345"]

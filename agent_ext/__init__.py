@@ -10,6 +10,7 @@ _HOMES = {
     "Agent": "agent",
     "AgentError": "errors",
     "Answer": "events",
+    "ChatPanel": "kernel.widget",
     "Context": "tooling",
     "Image": "messages",
     "Result": "api",

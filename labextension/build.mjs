@@ -1,12 +1,48 @@
 // Writes ../agent_ext/labextension (the prebuilt Lab extension) and ../agent_ext/static (all else).
 import { execFileSync } from 'node:child_process';
-import { mkdirSync, rmSync } from 'node:fs';
+import { cpSync, rmSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
 import { execPath } from 'node:process';
 import { build } from 'esbuild';
 
+const STATIC = '../agent_ext/static';
+
+/** An imported style sheet becomes its text, so that each module is one file that a comm can carry. */
+const cssAsText = {
+  name: 'css-as-text',
+  setup: ({ onLoad }) =>
+    onLoad({ filter: /\.css$/ }, async ({ path }) => {
+      // Every browser reads WOFF2, and the older formats would triple the size.
+      const contents = (await readFile(path, 'utf8')).replace(
+        /,url\([^)]+\.(woff|ttf)\) format\([^)]+\)/g,
+        '',
+      );
+      const { outputFiles } = await build({
+        stdin: { contents, loader: 'css', resolveDir: dirname(path) },
+        loader: { '.woff2': 'dataurl' },
+        bundle: true,
+        minify: true,
+        write: false,
+      });
+      return { contents: outputFiles[0].text, loader: 'text' };
+    }),
+};
+
+cpSync('page', STATIC, { recursive: true });
+await build({
+  entryPoints: ['src/extras/*.ts', ...['page', 'loader', 'widget'].map(name => `src/standalone/${name}.ts`)],
+  entryNames: '[name]',
+  outdir: STATIC,
+  format: 'esm',
+  target: 'es2022',
+  bundle: true,
+  minify: true,
+  plugins: [cssAsText],
+});
+
 rmSync('lib', { recursive: true, force: true });
 await build({ entryPoints: ['src/**/*.ts', 'src/**/*.tsx'], outdir: 'lib', target: 'es2022' });
-mkdirSync('../agent_ext/static', { recursive: true });
 
 // The `jupyter-builder` command only finds and runs this script, and would make Python a requirement.
 execFileSync(

@@ -12,6 +12,7 @@ from jupyter_server.extension.application import ExtensionApp
 from traitlets import Dict
 
 from ..errors import ConfigError
+from . import page
 from .rest import RestHandler
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ class AgentExtension(ExtensionApp):
 
     def initialize_handlers(self) -> None:
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
+        handlers += page.HANDLERS
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
 
     def _load_magics_in(self, kernels: Any) -> None:

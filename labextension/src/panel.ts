@@ -1,10 +1,15 @@
-import { ILayoutRestorer, type JupyterFrontEnd, type JupyterFrontEndPlugin } from '@jupyterlab/application';
+import {
+  type ILabShell,
+  ILayoutRestorer,
+  type JupyterFrontEnd,
+  type JupyterFrontEndPlugin,
+} from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
 import { INotebookTracker } from '@jupyterlab/notebook';
 import { IStateDB } from '@jupyterlab/statedb';
 import { Widget } from '@lumino/widgets';
 import type { Prompt } from './chat/api';
-import { type Host, loadFrom } from './chat/host';
+import { type Host, INSERT_CELL, loadFrom } from './chat/host';
 import { agentIcon } from './icon';
 import { connect } from './server';
 
@@ -57,6 +62,16 @@ class Panel extends Widget {
   }
 }
 
+/** Lab's shell and Notebook's both have these, but share no type. */
+type Shell = JupyterFrontEnd.IShell & Partial<Pick<ILabShell, 'collapseLeft' | 'collapseRight'>>;
+
+function toggle(shell: Shell, panel: Panel): void {
+  if (!panel.isVisible) return shell.activateById(panel.id);
+  if ([...shell.widgets('left')].includes(panel)) shell.collapseLeft?.();
+  else shell.collapseRight?.();
+  shell.currentWidget?.activate();
+}
+
 function activate(
   app: JupyterFrontEnd,
   notebooks: INotebookTracker,
@@ -75,9 +90,15 @@ function activate(
   app.shell.add(panel, 'right', { rank: 50, type: 'Agent' });
   restorer?.add(panel, panel.id);
 
+  document.body.dataset[INSERT_CELL] = 'true';
+  document.addEventListener(INSERT_CELL, event => {
+    const [source, type] = (event as CustomEvent).detail;
+    insertCell(notebooks, source, type);
+  });
+
   app.commands.addCommand('agent:toggle', {
     label: 'Show or Hide the Agent',
-    execute: () => app.shell.activateById(panel.id),
+    execute: () => toggle(app.shell, panel),
   });
   app.commands.addCommand('agent:ask', {
     label: 'Ask the Agent',

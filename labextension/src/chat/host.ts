@@ -23,3 +23,6 @@ export const loadFrom =
   (baseUrl: string): Host['load'] =>
   name =>
     import(/* webpackIgnore: true */ `${baseUrl}agent/static/${name}.js`);
+
+/** The event by which a widget has Lab insert a cell, and the flag on `body` that says Lab listens. */
+export const INSERT_CELL = 'agentInsertCell';

@@ -1,14 +1,27 @@
+import { render } from 'preact';
 import type { Prompt } from './api';
+import { Conversation } from './conversation';
 import type { Host } from './host';
+import { Chat } from './view/chat';
+import { ConversationContext } from './view/hooks';
 
+/** Draw the chat in `element`, on a session or a new conversation. */
 export function mount(element: HTMLElement, host: Host, sessionId: string | null) {
+  const conversation = new Conversation(host);
+  void conversation.loadCatalogues();
+  void conversation.open(sessionId);
+  render(
+    <ConversationContext.Provider value={conversation}>
+      <Chat />
+    </ConversationContext.Provider>,
+    element,
+  );
   return {
-    focus: () => element.focus(),
-    async send(prompt: Prompt) {
-      const place = { ...host.place(), ...(prompt.notebook && { notebook: prompt.notebook }) };
-      sessionId ??= (await host.client.create(place)).id;
-      host.remember(sessionId);
-      await host.client.start(sessionId, { ...prompt, ...place });
+    focus: () => conversation.focus(),
+    send: (prompt: Prompt) => conversation.send(prompt),
+    dispose() {
+      conversation.close();
+      render(null, element);
     },
   };
 }

@@ -1,0 +1,86 @@
+"""The chat as an ipywidget. labextension/src/standalone/loader.ts is the other end of its comm."""
+
+import queue
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import msgspec
+from traitlets import Unicode
+
+from ..client import Client
+from ..errors import AgentError, NotFound
+from ..events import Event
+from ..messages import Json
+from . import connection
+
+STATIC = Path(__file__).parents[1] / "static"
+MODULES = ("widget", "highlight", "maths")
+BATCH_SECONDS = 0.03
+"""Jupyter drops a kernel's messages past 1,000 a second, so events go in batches."""
+
+
+class ChatPanel(anywidget.AnyWidget):
+    """The chat panel in a cell's output. It continues the magics' conversation, or the one named `session`."""
+
+    _esm = (STATIC / "loader.js").read_text(encoding="utf-8")
+
+    session_id = Unicode(None, allow_none=True, help="The open session; empty for a new one.").tag(sync=True)
+
+    def __init__(self, session: str = "", **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._name = session
+        self._link = connection.current()
+        self._following: set[str] = set()
+        self.on_msg(self._receive)
+
+    def __repr__(self) -> str:
+        return "ChatPanel()"
+
+    def _receive(self, _: object, request: Json, buffers: object) -> None:
+        if request["action"] == "drop":
+            return self._following.discard(request["id"])
+        if request["action"] == "follow":
+            self._following.add(request["id"])
+        # The kernel must stay free: the engine sends it the agent's code.
+        threading.Thread(target=self._reply, args=(request,), daemon=True).start()
+        return None
+
+    def _reply(self, request: Json) -> None:
+        try:
+            reply = {"value": self._answer(request)}
+        except Exception as error:
+            reply = {
+                "error": str(error) or repr(error),
+                "status": getattr(error, "status", AgentError.status),
+            }
+        self.send({"id": request["id"], **reply})
+
+    def _answer(self, request: Json) -> Any:
+        link = self._link
+        match request:
+            case {"action": "module", "name": name} if name in MODULES:
+                return (STATIC / f"{name}.js").read_text(encoding="utf-8")
+            case {"action": "greet"}:
+                session_id = link.session_id(self._name) if self.session_id is None else self.session_id
+                return {"session_id": session_id or None, "kernel_id": link.kernel_id, "server": link.server}
+            case {"action": "call", "method": method, "path": path}:
+                return link.client.call(method, path, request.get("body"))
+            case {"action": "follow", "id": id, "run_id": run_id, "after": after}:
+                return self._relay(link.client, id, f"runs/{run_id}/events?after={after}")
+        raise NotFound("The page asked for something that this widget lacks. Reload the page.")
+
+    def _relay(self, client: Client, id: str, path: str) -> None:
+        inbox: queue.SimpleQueue[list[Event] | BaseException | None] = queue.SimpleQueue()
+        client.listen("GET", path, None, inbox.put)
+        while id in self._following:
+            items = [inbox.get(), *(inbox.get() for _ in range(inbox.qsize()))]
+            events = [event for item in items if isinstance(item, list) for event in item]
+            self.send({"id": id, "value": msgspec.to_builtins(events), "more": True})
+            if not isinstance(items[-1], list):
+                self._following.discard(id)
+            if isinstance(items[-1], BaseException):
+                raise items[-1]
+            time.sleep(BATCH_SECONDS)

@@ -1,0 +1,198 @@
+/** A conversation as the user sees it. Stored messages and live events both become these turns. */
+
+import type * as api from './api';
+
+export interface Reply {
+  kind: 'reply';
+  text: string;
+  reasoning: string;
+  streaming: boolean;
+  stop?: api.Message['stop'];
+}
+
+export interface Call {
+  kind: 'call';
+  id: string;
+  name: string;
+  arguments: api.Json;
+  state: 'waiting' | 'running' | 'done' | 'failed';
+  /** The end of the output while it runs, then the result. */
+  text: string;
+  fraction?: number | null;
+  images?: api.Image[];
+  details?: api.Details;
+}
+
+export type Part =
+  | Reply
+  | Call
+  | { kind: 'request'; request: api.RequestEvent }
+  | { kind: 'steer' | 'notice' | 'compaction'; text: string };
+
+export interface Turn {
+  /** Also the id of its run. */
+  id: string;
+  message: string;
+  images?: api.Image[];
+  /** A slash command, which the engine doesn't store. */
+  command: boolean;
+  parts: Part[];
+  status: api.Status | 'running';
+  error: string;
+  usage?: api.Usage;
+  model?: string;
+  /** Tokens in the model's context after the turn's last reply. */
+  context?: number;
+}
+
+const PROGRESS_KEPT = 4000;
+
+export function newTurn(id: string, message = ''): Turn {
+  return { id, message, command: false, parts: [], status: 'running', error: '' };
+}
+
+const isStreaming = (part: Part): part is Reply => part.kind === 'reply' && part.streaming;
+const add = (turn: Turn, part: Part): Turn => ({ ...turn, parts: [...turn.parts, part] });
+
+function withReply(turn: Turn, change: (reply: Reply) => Partial<Reply>): Turn {
+  const index = turn.parts.findLastIndex(isStreaming);
+  if (index < 0)
+    return withReply(add(turn, { kind: 'reply', text: '', reasoning: '', streaming: true }), change);
+  const reply = turn.parts[index] as Reply;
+  return { ...turn, parts: turn.parts.with(index, { ...reply, ...change(reply) }) };
+}
+
+/** Some providers number their calls afresh in each round, so the latest with the id is meant. */
+const findCall = (turn: Turn, id?: string) =>
+  turn.parts.findLastIndex(part => part.kind === 'call' && part.id === id);
+
+function withCall(turn: Turn, id: string | undefined, change: (call: Call) => Partial<Call>): Turn {
+  const index = findCall(turn, id);
+  const call = turn.parts[index] as Call | undefined;
+  return call ? { ...turn, parts: turn.parts.with(index, { ...call, ...change(call) }) } : turn;
+}
+
+function called(turn: Turn, id: string, name: string, args: api.Json): Turn {
+  return add(turn, { kind: 'call', id, name, arguments: args, state: 'waiting', text: '' });
+}
+
+function replied(turn: Turn, { content, reasoning = '', stop, usage, model }: api.Message): Turn {
+  const context = usage ? usage.input_tokens + usage.output_tokens : turn.context;
+  const whole = withReply(turn, () => ({ text: content, reasoning, stop, streaming: false }));
+  return { ...whole, context, model: model || turn.model };
+}
+
+function returned(turn: Turn, result: Omit<api.Message, 'role'>): Turn {
+  const { call_id, content, is_error, images, details } = result;
+  return withCall(turn, call_id, () => ({
+    state: is_error ? 'failed' : 'done',
+    text: content,
+    images,
+    details,
+  }));
+}
+
+/** Nothing in a turn that has ended still waits or spins. */
+export function ended(turn: Turn, end: Pick<Turn, 'status' | 'error' | 'usage'>): Turn {
+  const parts = turn.parts.flatMap((part): Part[] => {
+    if (isStreaming(part)) return [{ ...part, streaming: false }];
+    if (part.kind === 'call' && ['waiting', 'running'].includes(part.state))
+      return [{ ...part, state: 'failed' }];
+    return part.kind === 'request' ? [] : [part];
+  });
+  return { ...turn, parts, status: end.status, error: end.error || turn.error, usage: end.usage };
+}
+
+export function apply(turn: Turn, event: api.RunEvent): Turn {
+  switch (event.type) {
+    case 'agent_start':
+      return { ...turn, message: event.message, command: !event.model, model: event.model };
+    case 'message_start':
+      return withReply(turn, () => ({ text: '', reasoning: '' }));
+    case 'message_delta':
+      return withReply(turn, reply => ({ text: reply.text + event.text }));
+    case 'reasoning_delta':
+      return withReply(turn, reply => ({ reasoning: reply.reasoning + event.text }));
+    case 'message_end':
+      return replied(turn, event.message);
+    case 'tool_call':
+      return called(turn, event.call_id, event.name, event.arguments);
+    case 'tool_execution_start':
+      return withCall(turn, event.call_id, () => ({ state: 'running' }));
+    case 'tool_progress':
+      return withCall(turn, event.call_id, call => ({
+        text: (call.text + event.text).slice(-PROGRESS_KEPT),
+        fraction: event.fraction ?? call.fraction,
+      }));
+    case 'tool_execution_end':
+      return returned(turn, { ...event, content: event.text });
+    case 'request': {
+      if (event.kind !== 'approval' && event.kind !== 'question') return turn;
+      const index = findCall(turn, event.call_id) + 1 || turn.parts.length;
+      return { ...turn, parts: turn.parts.toSpliced(index, 0, { kind: 'request', request: event }) };
+    }
+    case 'request_end':
+      return { ...turn, parts: turn.parts.filter(p => p.kind !== 'request' || p.request.id !== event.id) };
+    case 'steer':
+      return add(turn, { kind: 'steer', text: event.message });
+    case 'notice':
+    case 'compaction':
+      return add(turn, { kind: event.type, text: event.text });
+    case 'error':
+      return { ...turn, error: event.message };
+    case 'agent_end': {
+      const unsaid = event.text && !turn.parts.some(part => part.kind === 'reply');
+      return ended(unsaid ? withReply(turn, () => ({ text: event.text })) : turn, event);
+    }
+    default:
+      return turn;
+  }
+}
+
+function restore(turn: Turn, message: api.Message): Turn {
+  switch (message.role) {
+    case 'user':
+      if (turn.message) return add(turn, { kind: 'steer', text: message.content });
+      return { ...turn, message: message.content, images: message.images };
+    case 'assistant':
+      return (message.tool_calls ?? []).reduce(
+        (turn, call) => called(turn, call.id, call.name, call.arguments),
+        replied(turn, message),
+      );
+    case 'tool':
+      return returned(turn, message);
+    case 'compaction':
+      return add(turn, { kind: 'compaction', text: message.content });
+  }
+}
+
+/** The turns that have ended. The one in progress is told by its events. */
+export function storedTurns(view: api.SessionView): Turn[] {
+  const messages = Map.groupBy(view.messages, message => message.turn_id);
+  return view.turns
+    .filter(({ id }) => id !== view.run_id)
+    .map(({ id, status, error, usage }) =>
+      ended((messages.get(id) ?? []).reduce(restore, newTurn(id)), {
+        status: status === 'running' ? 'cancelled' : status,
+        error,
+        usage,
+      }),
+    );
+}
+
+/** Bring what is shown in line with the store. Commands stay after the turn that they followed. */
+export function merge(shown: Turn[], stored: Turn[]): Turn[] {
+  const runs = new Map<string | undefined, Turn[]>([[undefined, []]]);
+  let current = runs.get(undefined)!;
+  for (const turn of shown) {
+    if (turn.command) current.push(turn);
+    else runs.set(turn.id, (current = [turn]));
+  }
+  const turns = [...runs.get(undefined)!, ...stored.flatMap(turn => runs.get(turn.id) ?? [turn])];
+  const last = shown.at(-1);
+  return last?.command && !turns.includes(last) ? [...turns, last] : turns;
+}
+
+export function answerOf(turn: Turn): string {
+  return turn.parts.flatMap(part => (part.kind === 'reply' && part.text ? [part.text] : [])).join('\n\n');
+}

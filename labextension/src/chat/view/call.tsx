@@ -1,0 +1,86 @@
+import { mdiCheck, mdiClockOutline, mdiClose, mdiLoading } from '@mdi/js';
+import { useEffect, useState } from 'preact/hooks';
+import type { Json } from '../api';
+import { Code, CodeBlock } from '../markdown/code';
+import type { Call } from '../transcript';
+import { Figures, Fold, Icon } from './controls';
+import { duration, terminal } from './format';
+import { pure } from './hooks';
+
+const STATE_ICONS = { waiting: mdiClockOutline, running: mdiLoading, done: mdiCheck, failed: mdiClose };
+const LANGUAGES: Record<string, string> = { code: 'python', command: 'bash', sql: 'sql' };
+const PROGRESS_LINES = 6;
+
+/** The first words of the first text argument: the path, the command or the code. */
+function gist(args: Json): string {
+  const text = Object.values(args).find(value => typeof value === 'string') ?? '';
+  return text.trimStart().slice(0, 200).split('\n')[0];
+}
+
+export function Arguments({ values }: { values: Json }) {
+  return (
+    <>
+      {Object.entries(values).map(([name, value]) => {
+        const nested = typeof value === 'object' && value !== null;
+        const text = nested ? JSON.stringify(value, null, 2) : String(value);
+        const language = nested ? 'json' : Object.hasOwn(LANGUAGES, name) ? LANGUAGES[name] : '';
+        return language || text.includes('\n') ? (
+          <CodeBlock key={name} label={name} code={text} language={language} />
+        ) : (
+          <div key={name} class="agent-argument">
+            <span>{name}</span> <code>{text}</code>
+          </div>
+        );
+      })}
+    </>
+  );
+}
+
+function Stopwatch() {
+  const [seconds, setSeconds] = useState(0);
+  useEffect(() => {
+    const start = Date.now();
+    const timer = setInterval(() => setSeconds(Math.round((Date.now() - start) / 1000)), 1000);
+    return () => clearInterval(timer);
+  }, []);
+  return <>{seconds > 0 && duration(seconds)}</>;
+}
+
+export const CallCard = pure(({ call }: { call: Call }) => {
+  const { name, state, details = {}, fraction } = call;
+  const running = state === 'running';
+  const output = () => terminal(call.text).trimEnd();
+  const summary = (
+    <>
+      <span class="agent-call-name">{name}</span>
+      <span class="agent-call-gist">{gist(call.arguments) || details.path}</span>
+      <span class="agent-call-time">
+        {running ? <Stopwatch /> : details.seconds !== undefined && duration(details.seconds)}
+      </span>
+      <span class="agent-call-state" role="img" aria-label={state} title={state}>
+        <Icon path={STATE_ICONS[state]} />
+      </span>
+    </>
+  );
+  return (
+    <div class="agent-call" data-state={state} role="group" aria-label={`Tool ${name}`}>
+      <Fold summary={summary}>
+        {() => (
+          <>
+            <Arguments values={call.arguments} />
+            {details.diff && (
+              <CodeBlock label={details.path ?? 'changes'} code={details.diff} language="diff" />
+            )}
+            {!running && call.text && <Code code={output()} />}
+          </>
+        )}
+      </Fold>
+      {running && fraction != null && <progress value={fraction} aria-label={`Progress of ${name}`} />}
+      {running && call.text && (
+        <pre class="agent-call-progress">{output().split('\n').slice(-PROGRESS_LINES).join('\n')}</pre>
+      )}
+      {state === 'failed' && call.text && <div class="agent-call-error">{output().split('\n').at(-1)}</div>}
+      <Figures images={call.images} alt={`A figure from ${name}`} />
+    </div>
+  );
+});

@@ -1,0 +1,89 @@
+import { mdiArrowDown } from '@mdi/js';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { runningTurn, type State } from '../conversation';
+import { IconButton } from './controls';
+import { TurnView } from './turn';
+
+/** A long session opens at its end; earlier turns are drawn as the user scrolls up to them. */
+const PAGE = 10;
+const NEAR_TOP = 200;
+const NEAR_END = 8;
+
+export function Log({ state, onInspect }: { state: State; onInspect(turnId: string): void }) {
+  const { turns, queued } = state;
+  const scroller = useRef<HTMLDivElement>(null!);
+  const position = useRef({ top: 0, fromEnd: 0, following: true }).current;
+  const [away, setAway] = useState(false);
+  const [wanted, setFirst] = useState(turns.length - PAGE);
+  const first = Math.max(0, Math.min(wanted, turns.length - PAGE));
+
+  function toEnd() {
+    position.following = true;
+    scroller.current.scrollTop = scroller.current.scrollHeight;
+    position.top = scroller.current.scrollTop;
+  }
+
+  function showEarlier() {
+    position.fromEnd = scroller.current.scrollHeight - scroller.current.scrollTop;
+    setFirst(first - PAGE);
+  }
+
+  function onScroll() {
+    const { scrollTop, scrollHeight, clientHeight } = scroller.current;
+    if (scrollHeight - scrollTop - clientHeight < NEAR_END) position.following = true;
+    else if (scrollTop < position.top) position.following = false;
+    position.top = scrollTop;
+    setAway(!position.following);
+    if (first && scrollTop < NEAR_TOP && !position.following) showEarlier();
+  }
+
+  useLayoutEffect(() => {
+    const observer = new ResizeObserver(() => position.following && toEnd());
+    observer.observe(scroller.current);
+    observer.observe(scroller.current.firstElementChild!);
+    return () => observer.disconnect();
+  }, []);
+  useLayoutEffect(() => {
+    scroller.current.scrollTop = scroller.current.scrollHeight - position.fromEnd;
+  }, [wanted]);
+  useLayoutEffect(toEnd, [turns.at(-1)?.id]);
+
+  const idle = !runningTurn(state);
+  return (
+    <div class="agent-log-frame">
+      {/* A live log would read out every token; the chat announces whole answers instead. */}
+      <div
+        ref={scroller}
+        class="agent-log"
+        role="log"
+        aria-live="off"
+        aria-label="Conversation"
+        tabIndex={0}
+        onScroll={onScroll}
+      >
+        <div class="agent-column">
+          {first > 0 && (
+            <button class="agent-quiet agent-earlier" onClick={showEarlier}>
+              Show earlier messages
+            </button>
+          )}
+          {turns.slice(first).map(turn => (
+            <TurnView
+              key={turn.id}
+              turn={turn}
+              last={turn === turns.at(-1)}
+              idle={idle}
+              onInspect={onInspect}
+            />
+          ))}
+          {queued.map(message => (
+            <div class="agent-user agent-queued">{message}</div>
+          ))}
+        </div>
+      </div>
+      {away && (
+        <IconButton class="agent-to-end" icon={mdiArrowDown} label="Go to the latest" onClick={toEnd} />
+      )}
+    </div>
+  );
+}

@@ -1,0 +1,211 @@
+import { mdiCheck, mdiMenuDown, mdiPlus, mdiRestore, mdiWrenchOutline } from '@mdi/js';
+import type { ComponentChildren } from 'preact';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Catalogue, Providers, SessionChange } from '../api';
+import type { State } from '../conversation';
+import { Icon, onKeys } from './controls';
+import { useConversation } from './hooks';
+
+const MODELS_LISTED = 100;
+
+interface PickerProps {
+  name: string;
+  value: string;
+  icon?: string;
+  children(close: () => void): ComponentChildren;
+}
+
+function Picker({ name, value, icon, children }: PickerProps) {
+  const [open, setOpen] = useState(false);
+  const button = useRef<HTMLButtonElement>(null!);
+  const menu = useRef<HTMLDivElement>(null);
+  const items = () => [...menu.current!.querySelectorAll<HTMLElement>('input, button')];
+
+  function close() {
+    setOpen(false);
+    button.current.focus();
+  }
+  const move = (step: number) => () => {
+    const all = items();
+    all.at((all.findIndex(item => item.matches(':focus')) + step) % all.length)?.focus();
+  };
+  useLayoutEffect(() => {
+    if (open) (menu.current!.querySelector<HTMLElement>('input, [aria-checked=true]') ?? items()[0])?.focus();
+  }, [open]);
+
+  return (
+    <div
+      class="agent-picker"
+      data-name={name}
+      onFocusOut={event => event.currentTarget.contains(event.relatedTarget as Node) || setOpen(false)}
+      onKeyDown={onKeys(open ? { Escape: close, ArrowDown: move(1), ArrowUp: move(-1) } : {})}
+    >
+      <button
+        ref={button}
+        class="agent-quiet"
+        title={`${name}: ${value}`}
+        aria-label={`${name}: ${value}`}
+        aria-haspopup="menu"
+        aria-expanded={open}
+        onClick={() => setOpen(!open)}
+      >
+        {icon && <Icon path={icon} />}
+        <span>{value}</span>
+        {!icon && <Icon path={mdiMenuDown} />}
+      </button>
+      {open && (
+        <div ref={menu} class="agent-popup" role="menu" aria-label={name} tabIndex={-1}>
+          {children(close)}
+        </div>
+      )}
+    </div>
+  );
+}
+
+interface OptionProps {
+  name: string;
+  description?: string;
+  role?: 'menuitem' | 'menuitemradio' | 'menuitemcheckbox';
+  checked?: boolean;
+  icon?: string;
+  onClick(): void;
+}
+
+function Option({ name, description, role = 'menuitem', checked, icon, onClick }: OptionProps) {
+  return (
+    <button class="agent-option" role={role} aria-checked={checked} title={description} onClick={onClick}>
+      <Icon path={icon ?? (checked ? mdiCheck : '')} />
+      <span>{name}</span>
+      {description && <small>{description}</small>}
+    </button>
+  );
+}
+
+function listModels({ providers }: Providers, current: string) {
+  const models = providers
+    .filter(provider => provider.ready)
+    .flatMap(({ name, label, models, default_model }) =>
+      (models.length || !default_model ? models : [{ id: default_model }]).map(model => ({
+        id: `${name}/${model.id}`,
+        name: model.display_name || model.id,
+        provider: label,
+      })),
+    );
+  if (!current || models.some(model => model.id === current)) return models;
+  const [provider, ...name] = current.split('/');
+  return [{ id: current, name: name.join('/') || current, provider }, ...models];
+}
+
+interface ModelMenuProps {
+  models: ReturnType<typeof listModels>;
+  current: string;
+  onPick(model: string): void;
+  onSetUp(): void;
+}
+
+function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
+  const [filter, setFilter] = useState('');
+  const found = models.filter(({ id, name }) => `${id} ${name}`.toLowerCase().includes(filter.toLowerCase()));
+  if (/.\/./.test(filter) && !found.some(({ id }) => id === filter)) {
+    found.push({ id: filter, name: filter, provider: 'Use as typed' });
+  }
+  return (
+    <>
+      <input
+        class="agent-field"
+        aria-label="Find a model"
+        placeholder="Find, or type provider/model"
+        value={filter}
+        onInput={event => setFilter(event.currentTarget.value.trim())}
+        onKeyDown={onKeys({ Enter: () => filter && found.length && onPick(found[0].id) })}
+      />
+      {found.slice(0, MODELS_LISTED).map(({ id, name, provider }) => (
+        <Option
+          key={id}
+          role="menuitemradio"
+          name={name}
+          description={provider}
+          checked={id === current}
+          onClick={() => onPick(id)}
+        />
+      ))}
+      <hr />
+      <Option name="Add a provider…" icon={mdiPlus} onClick={onSetUp} />
+    </>
+  );
+}
+
+function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: SessionChange }) {
+  const conversation = useConversation();
+  const scope = settings.scope ?? catalogue.default_scope;
+  const tools = settings.tools ?? catalogue.scopes.find(({ name }) => name === scope)?.tools ?? [];
+  const toggled = (name: string) =>
+    tools.includes(name) ? tools.filter(tool => tool !== name) : [...tools, name];
+  return (
+    <>
+      <Picker name="Scope" value={scope}>
+        {close =>
+          catalogue.scopes.map(({ name, description }) => (
+            <Option
+              role="menuitemradio"
+              name={name}
+              description={description}
+              checked={name === scope}
+              onClick={() => (close(), name === scope || conversation.choose({ scope: name, tools: null }))}
+            />
+          ))
+        }
+      </Picker>
+      <Picker name="Tools" value={String(tools.length)} icon={mdiWrenchOutline}>
+        {() => (
+          <>
+            {catalogue.tools.map(({ name, description }) => (
+              <Option
+                role="menuitemcheckbox"
+                name={name}
+                description={description}
+                checked={tools.includes(name)}
+                onClick={() => conversation.choose({ tools: toggled(name) })}
+              />
+            ))}
+            <hr />
+            <Option
+              name="Use the scope's tools"
+              icon={mdiRestore}
+              onClick={() => conversation.choose({ tools: null })}
+            />
+          </>
+        )}
+      </Picker>
+    </>
+  );
+}
+
+export function Pickers({
+  state: { providers, catalogue, settings },
+  onSetUp,
+}: {
+  state: State;
+  onSetUp(): void;
+}) {
+  const conversation = useConversation();
+  const current = settings.model ?? providers?.model ?? '';
+  const models = providers ? listModels(providers, current) : [];
+  return (
+    <div class="agent-pickers">
+      {providers && (
+        <Picker name="Model" value={models.find(({ id }) => id === current)?.name ?? 'No model'}>
+          {close => (
+            <ModelMenu
+              models={models}
+              current={current}
+              onPick={model => (close(), conversation.choose({ model }))}
+              onSetUp={() => (close(), onSetUp())}
+            />
+          )}
+        </Picker>
+      )}
+      {catalogue && <ToolPickers catalogue={catalogue} settings={settings} />}
+    </div>
+  );
+}

@@ -1,0 +1,136 @@
+import { mdiDeleteOutline, mdiPencilOutline } from '@mdi/js';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Session } from '../api';
+import { IconButton, onKeys, Problem } from './controls';
+import { ago } from './format';
+import { useAnswer, useConversation, useFocus } from './hooks';
+
+const titleOf = (session: Session) => session.title || session.name || 'Untitled';
+
+function Rename({ title, onEnd }: { title: string; onEnd(title?: string): void }) {
+  const input = useFocus<HTMLInputElement>();
+  useLayoutEffect(() => input.current!.select(), []);
+  const ended = useRef(false);
+  function end(title?: string) {
+    // Ending moves the focus, and that blur must not end it again.
+    if (!ended.current) {
+      ended.current = true;
+      onEnd(title);
+    }
+  }
+  const save = () => end(input.current?.value.trim());
+  return (
+    <input
+      ref={input}
+      class="agent-field"
+      aria-label="Title"
+      defaultValue={title}
+      onBlur={save}
+      onKeyDown={onKeys({ Enter: save, Escape: () => end() })}
+    />
+  );
+}
+
+function ConfirmDelete({ title, onEnd }: { title: string; onEnd(confirmed: boolean): void }) {
+  return (
+    <div class="agent-confirm" onKeyDown={onKeys({ Escape: () => onEnd(false) })}>
+      <p>Delete “{title}” for good?</p>
+      <div class="agent-buttons">
+        <button class="agent-button agent-danger" onClick={() => onEnd(true)}>
+          Delete
+        </button>
+        <button ref={useFocus<HTMLButtonElement>()} class="agent-button" onClick={() => onEnd(false)}>
+          Cancel
+        </button>
+      </div>
+    </div>
+  );
+}
+
+interface RowProps {
+  session: Session;
+  onOpen(): void;
+  onEdited(): void;
+}
+
+function Row({ session, onOpen, onEdited }: RowProps) {
+  const conversation = useConversation();
+  const { client } = conversation.host;
+  const [mode, setMode] = useState<'rename' | 'delete'>();
+  const { id } = session;
+  const title = titleOf(session);
+  const current = id === conversation.state.sessionId;
+
+  async function renamed(next?: string) {
+    if (next && next !== title) {
+      await (current
+        ? conversation.choose({ title: next })
+        : conversation.attempt(() => client.change(id, { title: next })));
+    }
+    setMode(undefined);
+    onEdited();
+  }
+  async function deleted(confirmed: boolean) {
+    if (confirmed && (await conversation.attempt(() => client.delete(id))) && current)
+      void conversation.open(null);
+    setMode(undefined);
+    onEdited();
+  }
+
+  return (
+    <li class="agent-session" aria-current={current}>
+      {mode === 'rename' && <Rename title={title} onEnd={renamed} />}
+      {mode === 'delete' && <ConfirmDelete title={title} onEnd={deleted} />}
+      {!mode && (
+        <>
+          <button class="agent-session-open" title={`${title}\n${session.workspace}`} onClick={onOpen}>
+            <span>{title}</span>
+            <small>
+              {[ago(session.updated), session.workspace.split(/[/\\]/).at(-1)].filter(Boolean).join(' · ')}
+            </small>
+          </button>
+          <IconButton icon={mdiPencilOutline} label="Rename" onClick={() => setMode('rename')} />
+          <IconButton icon={mdiDeleteOutline} label="Delete" onClick={() => setMode('delete')} />
+        </>
+      )}
+    </li>
+  );
+}
+
+export function Sessions({ onOpen }: { onOpen(id: string): void }) {
+  const { client } = useConversation().host;
+  const search = useFocus<HTMLInputElement>();
+  const [query, setQuery] = useState('');
+  const [edits, setEdits] = useState(0);
+  const { value, error } = useAnswer(() => client.sessions(query), [query, edits], query ? 100 : 0);
+  function onEdited() {
+    setEdits(edits => edits + 1);
+    if (
+      document.activeElement === document.body ||
+      search.current?.parentElement?.querySelector('li :focus')
+    ) {
+      search.current?.focus();
+    }
+  }
+  return (
+    <div class="agent-sessions">
+      <input
+        ref={search}
+        type="search"
+        class="agent-field"
+        aria-label="Search sessions"
+        placeholder="Search titles and messages"
+        onInput={event => setQuery(event.currentTarget.value.trim())}
+      />
+      <Problem text={error} />
+      {value?.sessions.length === 0 && (
+        <p class="agent-notice">{query ? 'No session matches.' : 'No sessions yet.'}</p>
+      )}
+      <ul aria-label="Sessions">
+        {value?.sessions.map(session => (
+          <Row key={session.id} session={session} onOpen={() => onOpen(session.id)} onEdited={onEdited} />
+        ))}
+      </ul>
+    </div>
+  );
+}

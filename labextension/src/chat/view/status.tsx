@@ -1,0 +1,46 @@
+import { useRef } from 'preact/hooks';
+import { runningTurn, type State } from '../conversation';
+import { answerOf } from '../transcript';
+import { count, spent, spentInFull, total } from './format';
+
+/** What the conversation has cost, and how full the model's context is. */
+export function Meters({ state: { turns, contextWindow, offline } }: { state: State }) {
+  const usage = total(turns.flatMap(turn => turn.usage ?? []));
+  const used = turns.findLast(turn => turn.context)?.context;
+  const share = used && contextWindow ? Math.min(used / contextWindow, 1) : undefined;
+  return (
+    <div class="agent-meters">
+      {offline ? (
+        <span role="status">Reconnecting…</span>
+      ) : (
+        <span title={spentInFull(usage)}>{usage.input_tokens > 0 && spent(usage)}</span>
+      )}
+      {used && (
+        <span
+          title={`${count(used)}${contextWindow ? ` of ${count(contextWindow)}` : ''} tokens in the model's context`}
+        >
+          {share !== undefined && <progress value={share} aria-label="Context used" />}
+          {share === undefined ? count(used) : `${Math.ceil(share * 100)}%`} context
+        </span>
+      )}
+    </div>
+  );
+}
+
+/** Tells a screen reader of each request and each whole answer, but not of a session's history. */
+export function Announcer({ state }: { state: State }) {
+  const watched = useRef<string | undefined>(undefined);
+  watched.current = runningTurn(state)?.id ?? watched.current;
+  const turn = state.turns.findLast(({ id }) => id === watched.current);
+  const request = turn?.parts.find(part => part.kind === 'request')?.request;
+  let text = '';
+  if (request)
+    text = request.kind === 'approval' ? `Approval needed for ${request.name}.` : 'The agent has a question.';
+  else if (turn?.status === 'running') text = 'The agent is working.';
+  else if (turn) text = `The agent finished. ${answerOf(turn)}`;
+  return (
+    <div class="agent-unseen" aria-live="polite">
+      {text}
+    </div>
+  );
+}

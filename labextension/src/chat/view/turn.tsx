@@ -1,0 +1,152 @@
+import { mdiCodeJson, mdiPencilOutline, mdiRefresh, mdiUndo } from '@mdi/js';
+import { useState } from 'preact/hooks';
+import { Markdown } from '../markdown/markdown';
+import { answerOf, type Part, type Reply, type Turn } from '../transcript';
+import { CallCard } from './call';
+import { CopyButton, Figures, Fold, Icon, IconButton, onKeys, Problem } from './controls';
+import { spent, spentInFull } from './format';
+import { pure, useConversation, useFocus } from './hooks';
+import { RequestCard } from './request';
+
+const STOPS: Record<string, string> = {
+  length: 'The answer reached its length limit.',
+  refusal: 'The model declined to go on.',
+};
+
+function Editor({ turn, onClose }: { turn: Turn; onClose(): void }) {
+  const conversation = useConversation();
+  const [message, setMessage] = useState(turn.message);
+  const send = () =>
+    message.trim() && conversation.send({ message, replaces: turn.id }).then(sent => sent && onClose());
+  return (
+    <div class="agent-editor">
+      <textarea
+        ref={useFocus<HTMLTextAreaElement>()}
+        class="agent-field"
+        aria-label="Edit the message"
+        value={message}
+        onInput={event => setMessage(event.currentTarget.value)}
+        onKeyDown={onKeys({ Enter: send, Escape: onClose })}
+      />
+      <div class="agent-buttons">
+        <button class="agent-button agent-primary" onClick={send}>
+          Send from here
+        </button>
+        <button class="agent-button" onClick={onClose}>
+          Cancel
+        </button>
+      </div>
+    </div>
+  );
+}
+
+function UserMessage({ turn, editable }: { turn: Turn; editable: boolean }) {
+  const conversation = useConversation();
+  const [editing, setEditing] = useState(false);
+  function close() {
+    setEditing(false);
+    conversation.focus();
+  }
+  if (editing && editable) return <Editor turn={turn} onClose={close} />;
+  return (
+    <div class="agent-user">
+      <span class="agent-unseen">You: </span>
+      <div dir="auto">{turn.message}</div>
+      <Figures images={turn.images} alt="An attached image" />
+      {editable && (
+        <IconButton icon={mdiPencilOutline} label="Edit this message" onClick={() => setEditing(true)} />
+      )}
+    </div>
+  );
+}
+
+function ReplyView({ reply: { text, reasoning, streaming, stop = '' } }: { reply: Reply }) {
+  return (
+    <>
+      {reasoning && (
+        <Fold class="agent-reasoning" summary={streaming && !text ? 'Thinking…' : 'Reasoning'}>
+          {() => <Markdown text={reasoning} streaming={streaming} />}
+        </Fold>
+      )}
+      {text && <Markdown text={text} streaming={streaming} />}
+      {STOPS[stop] && <div class="agent-notice">{STOPS[stop]}</div>}
+    </>
+  );
+}
+
+const PartView = pure(({ part }: { part: Part }) => {
+  switch (part.kind) {
+    case 'reply':
+      return <ReplyView reply={part} />;
+    case 'call':
+      return <CallCard call={part} />;
+    case 'request':
+      return <RequestCard request={part.request} />;
+    case 'steer':
+      return <div class="agent-user">{part.text}</div>;
+    case 'notice':
+      return <div class="agent-notice">{part.text}</div>;
+    case 'compaction':
+      return (
+        <Fold class="agent-reasoning" summary="Earlier messages were summarised">
+          {() => <Markdown text={part.text} />}
+        </Fold>
+      );
+  }
+});
+
+interface Props {
+  turn: Turn;
+  last: boolean;
+  /** No run is in progress, so the conversation may fork. */
+  idle: boolean;
+  onInspect(turnId: string): void;
+}
+
+function Actions({ turn, last, idle, onInspect }: Props) {
+  const conversation = useConversation();
+  const { id, message, usage, parts } = turn;
+  function send(message: string, replaces?: string) {
+    conversation.focus();
+    void conversation.send({ message, replaces });
+  }
+  return (
+    <div class="agent-actions">
+      {answerOf(turn) && <CopyButton label="Copy the answer" text={() => answerOf(turn)} />}
+      {last && idle && <IconButton icon={mdiRefresh} label="Regenerate" onClick={() => send(message, id)} />}
+      <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />
+      {last && idle && parts.some(part => part.kind === 'call' && part.details?.undoable) && (
+        <button class="agent-quiet" onClick={() => send('/undo')}>
+          <Icon path={mdiUndo} />
+          Undo this turn
+        </button>
+      )}
+      {!!usage?.input_tokens && (
+        <span class="agent-spent" title={`${turn.model ?? ''}\n${spentInFull(usage)}`.trim()}>
+          {spent(usage)}
+        </span>
+      )}
+    </div>
+  );
+}
+
+export const TurnView = pure((props: Props) => {
+  const { turn, idle } = props;
+  const running = turn.status === 'running';
+  const asking = turn.parts.some(part => part.kind === 'request');
+  // Requests come and go between the other parts, which must keep their keys to stay unfolded.
+  let position = 0;
+  return (
+    <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status}>
+      {turn.message && <UserMessage turn={turn} editable={idle && !turn.command} />}
+      <span class="agent-unseen">Agent: </span>
+      {turn.parts.map(part => (
+        <PartView key={part.kind === 'request' ? part.request.id : position++} part={part} />
+      ))}
+      {running && !asking && <div class="agent-working" role="img" aria-label="Working" />}
+      {turn.status === 'cancelled' && <div class="agent-notice">Stopped.</div>}
+      {!running && turn.status !== 'cancelled' && <Problem text={turn.error} />}
+      {!running && !turn.command && <Actions {...props} />}
+    </article>
+  );
+});

@@ -1,0 +1,10 @@
+import katex from 'katex';
+import css from 'katex/dist/katex.min.css';
+import { adopt } from '../standalone/adopt';
+
+adopt(document, css);
+
+export function typeset(tex: string, element: HTMLElement, displayMode: boolean): void {
+  const errorColor = 'var(--jp-error-color1)';
+  katex.render(tex, element, { displayMode, errorColor, throwOnError: false, strict: false, maxSize: 20 });
+}

@@ -1,0 +1,76 @@
+/** The chat as an ipywidget. */
+
+import type { AnyModel } from '@anywidget/types';
+import css from '../../style/standalone.css';
+import { mount } from '../chat';
+import type { RunEvent } from '../chat/api';
+import { Client, Refusal, type Transport } from '../chat/client';
+import { type Host, INSERT_CELL, loadFrom } from '../chat/host';
+import { rest } from '../chat/rest';
+import { adopt } from './adopt';
+import type { Kernel, Reply } from './loader';
+
+interface Greeting {
+  session_id: string | null;
+  kernel_id: string | null;
+  server: [baseUrl: string, instance: string] | null;
+}
+
+function valueOf<T>({ value, error, status }: Reply): T {
+  if (error) throw new Refusal(error, status ?? 500);
+  return value as T;
+}
+
+const askOnce = async <T>(kernel: Kernel, request: object) =>
+  valueOf<T>((await kernel.ask(request).getReader().read()).value!);
+
+function throughKernel(kernel: Kernel): Transport {
+  return {
+    call: (method, path, body) => askOnce(kernel, { action: 'call', method, path, body }),
+    async *events(run_id, after, signal) {
+      const replies = kernel.ask({ action: 'follow', run_id, after }).getReader();
+      signal?.addEventListener('abort', () => void replies.cancel());
+      for (let reply = await replies.read(); !reply.done; reply = await replies.read()) {
+        yield valueOf<RunEvent[] | null>(reply.value) ?? [];
+      }
+    },
+  };
+}
+
+/** Where the page can reach the kernel's engine itself, Stop and approvals don't wait for a busy kernel. */
+async function reach(kernel: Kernel, server: Greeting['server']): Promise<Pick<Host, 'client' | 'load'>> {
+  if (server) {
+    const [baseUrl, instance] = server;
+    const client = new Client(rest(baseUrl));
+    const health = await client.call<{ instance: string }>('GET', 'health').catch(() => undefined);
+    if (health?.instance === instance) return { client, load: loadFrom(`${location.origin}${baseUrl}`) };
+  }
+  return { client: new Client(throughKernel(kernel)), load: kernel.load };
+}
+
+export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel) {
+  const { session_id, kernel_id, server } = await askOnce<Greeting>(kernel, { action: 'greet' });
+  const host: Host = {
+    ...(await reach(kernel, server)),
+    place: () => ({ kernel_id: kernel_id ?? undefined }),
+    remember(id) {
+      model.set('session_id', id ?? '');
+      model.save_changes();
+    },
+  };
+  if (document.body.dataset[INSERT_CELL]) {
+    host.insertCell = (...detail) => document.dispatchEvent(new CustomEvent(INSERT_CELL, { detail }));
+  }
+
+  adopt(document, css);
+  const frame = document.createElement('div');
+  frame.className = 'agent-widget';
+  frame.classList.toggle(
+    'agent-own-theme',
+    !getComputedStyle(document.body).getPropertyValue('--jp-layout-color1'),
+  );
+  // Else a key pressed on one of the chat's buttons would be a notebook command.
+  frame.dataset.lmSuppressShortcuts = 'true';
+  element.replaceChildren(frame);
+  return mount(frame, host, session_id);
+}

@@ -23,7 +23,7 @@ BATCH_SECONDS = 0.03
 
 
 class ChatPanel(anywidget.AnyWidget):
-    """The chat panel in a cell's output. It continues the magics' conversation, or the one named `session`."""
+    """The chat in a cell's output. It continues the magics' conversation, or the one named `session`."""
 
     _esm = (STATIC / "loader.js").read_text(encoding="utf-8")
 

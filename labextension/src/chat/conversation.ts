@@ -31,6 +31,7 @@ const BLANK = {
 } satisfies State;
 
 export const runningTurn = (state: State) => state.turns.findLast(turn => turn.status === 'running');
+export const modelOf = (state: State) => state.settings.model ?? state.providers?.model ?? '';
 const settingsOf = ({ title, model, scope, tools }: api.Session) => ({ title, model, scope, tools });
 const isGone = (error: unknown) => error instanceof Refusal && error.status === 404;
 
@@ -47,6 +48,8 @@ export class Conversation {
   focus = () => {};
   private opened = new AbortController();
   private queue = Promise.resolve(true);
+  /** A list of providers that was asked for before a set-up is stale. */
+  private setUps = 0;
 
   constructor(readonly host: Host) {}
 
@@ -81,9 +84,10 @@ export class Conversation {
 
   loadCatalogues(): Promise<boolean> {
     const { client } = this.host;
+    const { setUps } = this;
     return this.attempt(() =>
       Promise.all([
-        client.providers().then(providers => this.update({ providers })),
+        client.providers().then(providers => setUps === this.setUps && this.update({ providers })),
         client.catalogue().then(catalogue => this.update({ catalogue })),
       ]),
     );
@@ -91,6 +95,7 @@ export class Conversation {
 
   async setUp(setup: api.ProviderSetup): Promise<void> {
     this.update({ providers: await this.host.client.setUp(setup), problem: '' });
+    this.setUps++;
     if (this.state.settings.model) await this.choose({ model: null });
   }
 
@@ -101,6 +106,7 @@ export class Conversation {
     this.queue = Promise.resolve(true);
     this.update({ ...BLANK, sessionId: sessionId ?? undefined, loading: !!sessionId });
     this.host.remember(sessionId);
+    void this.loadCatalogues();
     return this.inOrder(signal =>
       this.read(signal).finally(() => signal.aborted || this.update({ loading: false })),
     );
@@ -142,7 +148,9 @@ export class Conversation {
           if (event.type === 'steer') this.update({ queued: withoutOne(this.state.queued, event.message) });
           if (event.type !== 'agent_start') continue;
           command = !event.model;
-          if (!command) this.update({ contextWindow: event.context_window });
+          if (command) continue;
+          this.update({ contextWindow: event.context_window });
+          if (event.model !== modelOf(this.state)) void this.loadCatalogues();
         }
       }
     } catch (cause) {

@@ -8,7 +8,6 @@ import { ConversationContext } from './view/hooks';
 /** Draw the chat in `element`, on a session or a new conversation. */
 export function mount(element: HTMLElement, host: Host, sessionId: string | null) {
   const conversation = new Conversation(host);
-  void conversation.loadCatalogues();
   void conversation.open(sessionId);
   render(
     <ConversationContext.Provider value={conversation}>

@@ -4,8 +4,7 @@ import { pure, useConversation, useExtra } from '../view/hooks';
 
 /** Highlighting takes the whole text each time; past these lengths it would hold up typing. */
 const HIGHLIGHTED = { streaming: 4_000, finished: 50_000 };
-const DIFF_LINES = /(^(?:\+.*(?:\n|$))+|^(?:-.*(?:\n|$))+|^@@.*(?:\n|$))/m;
-const DIFF_CLASSES: Record<string, string> = { '+': 'agent-added', '-': 'agent-removed', '@': 'agent-hunk' };
+const DIFF_LINES = /(^--- .*\n\+\+\+ .*\n@@.*\n|^(?:\+.*(?:\n|$))+|^(?:-.*(?:\n|$))+|^@@.*(?:\n|$))/m;
 
 interface Props {
   code: string;
@@ -13,12 +12,16 @@ interface Props {
   streaming?: boolean;
 }
 
+function diffClass(lines: string): string {
+  if (/^@@/m.test(lines)) return 'agent-hunk';
+  return lines.startsWith('+') ? 'agent-added' : 'agent-removed';
+}
+
 function Diff({ code }: Props) {
+  const runs = code.split(DIFF_LINES);
   return (
     <code class="agent-diff">
-      {code
-        .split(DIFF_LINES)
-        .map((lines, i) => lines && <span class={i % 2 ? DIFF_CLASSES[lines[0]] : ''}>{lines}</span>)}
+      {runs.map((lines, i) => lines && <span class={i % 2 ? diffClass(lines) : ''}>{lines}</span>)}
     </code>
   );
 }

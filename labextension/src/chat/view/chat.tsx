@@ -54,7 +54,9 @@ export function Chat() {
 
   const empty = !state.turns.length && !state.queued.length;
   const firstRun = providers && !providers.model && !settings.model;
-  const title = screen ? TITLES[screen.name] : settings.title || 'Agent';
+  const title = screen
+    ? TITLES[screen.name]
+    : settings.title || state.turns.find(turn => !turn.command)?.message || 'Agent';
   return (
     <div
       ref={root}

@@ -1,8 +1,8 @@
 import { mdiCheck, mdiMenuDown, mdiPlus, mdiRestore, mdiWrenchOutline } from '@mdi/js';
 import type { ComponentChildren } from 'preact';
-import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Catalogue, Providers, SessionChange } from '../api';
-import type { State } from '../conversation';
+import { modelOf, type State } from '../conversation';
 import { Icon, onKeys } from './controls';
 import { useConversation } from './hooks';
 
@@ -104,6 +104,8 @@ interface ModelMenuProps {
 }
 
 function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
+  const conversation = useConversation();
+  useEffect(() => void conversation.loadCatalogues(), []);
   const [filter, setFilter] = useState('');
   const found = models.filter(({ id, name }) => `${id} ${name}`.toLowerCase().includes(filter.toLowerCase()));
   if (/.\/./.test(filter) && !found.some(({ id }) => id === filter)) {
@@ -181,15 +183,10 @@ function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: 
   );
 }
 
-export function Pickers({
-  state: { providers, catalogue, settings },
-  onSetUp,
-}: {
-  state: State;
-  onSetUp(): void;
-}) {
+export function Pickers({ state, onSetUp }: { state: State; onSetUp(): void }) {
   const conversation = useConversation();
-  const current = settings.model ?? providers?.model ?? '';
+  const { providers, catalogue, settings } = state;
+  const current = modelOf(state);
   const models = providers ? listModels(providers, current) : [];
   return (
     <div class="agent-pickers">

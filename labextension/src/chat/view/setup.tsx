@@ -66,6 +66,17 @@ function LocalServer({
   );
 }
 
+const CUSTOM: Provider = {
+  name: 'custom',
+  label: 'Another OpenAI-compatible server',
+  ready: false,
+  local: false,
+  needs_base_url: true,
+  key_variable: '',
+  default_model: '',
+  models: [],
+};
+
 function Service({ providers, save }: { providers: Provider[]; save: Save }) {
   const [name, setName] = useState(providers[0].name);
   const { local, needs_base_url, ready, key_variable, default_model } =
@@ -88,7 +99,7 @@ function Service({ providers, save }: { providers: Provider[]; save: Save }) {
       </label>
       {/* Keyed, so that one provider's key is never sent to another. */}
       <fieldset key={name}>
-        {(needs_base_url || local) && (
+        {(needs_base_url || local || name === CUSTOM.name) && (
           <label>
             Base URL
             <input
@@ -185,6 +196,7 @@ export function Setup({
   const conversation = useConversation();
   const save: Save = setup => conversation.setUp(setup).then(onDone);
   const running = providers.filter(({ local, ready }) => local && ready);
+  const ollama = running.some(({ name }) => name === 'ollama');
   return (
     <div class="agent-setup">
       <div class="agent-column">
@@ -198,10 +210,12 @@ export function Setup({
           provider =>
             provider.models.length > 0 && <LocalServer key={provider.name} provider={provider} save={save} />,
         )}
-        <Service providers={providers} save={save} />
-        {running.some(({ name }) => name === 'ollama') ? (
-          <Pull suggested={suggested_pull} save={save} />
-        ) : (
+        {ollama && <Pull suggested={suggested_pull} save={save} />}
+        <Service
+          providers={providers.some(({ name }) => name === CUSTOM.name) ? providers : [...providers, CUSTOM]}
+          save={save}
+        />
+        {!ollama && (
           <p>
             No key? Start Ollama or another local model server, and{' '}
             <button class="agent-link" onClick={() => conversation.loadCatalogues()}>

@@ -103,14 +103,16 @@ def check_responses(body, headers, thought):
     steps, reasoning = [], set()
     for item, following in zip(items, [*items[1:], {}], strict=True):
         kind, id = item.get("type", "message"), item.get("id", "")
-        if kind == "reasoning":
+        if kind == "reasoning" and not re.fullmatch(r"rs_\d+", id):
+            require(item.get("encrypted_content") or item.get("content"), f"Item '{id}' was not found.")
+        elif kind == "reasoning":
             require(item.get("encrypted_content") == f"encrypted-{id}", f"Item '{id}' can't be decrypted.")
             require(
                 following.get("id", "").endswith(f"_{id}"),
                 f"Item '{id}' of type 'reasoning' was provided without its required following item.",
             )
             reasoning.add(id)
-        elif needed := re.search(r"rs_\d+", id):
+        elif needed := re.search(r"rs_\d+$", id):
             require(
                 needed[0] in reasoning, f"Item '{id}' was provided without its required 'reasoning' item."
             )

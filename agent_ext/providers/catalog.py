@@ -70,13 +70,17 @@ class Catalog:
         window = target.settings.context_window or window
         entry = None if window else await prices.listed(target, time.time())
         window = entry.context_window if entry else window
+        target = replace(target, blind=await local.is_blind(self._connections, target))
         remote = self._remote(target, self._settings.limits.provider_retries)
-        model = self._models[name] = Model(target.name, remote, target.vision, window, notice)
+        vision = target.vision and not target.blind
+        model = self._models[name] = Model(target.name, remote, vision, window, notice)
         self._models.setdefault(target.name, replace(model, notice=""))
         return model
 
     def body(self, stretch: Stretch, messages: Sequence[Message]) -> bytes:
         """The request for these messages. A model that no endpoint serves gets Chat Completions' form."""
+        if (model := self._models.get(stretch.model)) and isinstance(model.provider, RemoteProvider):
+            return request_body(model.provider.target, stretch, messages)
         provider, _, id = stretch.model.partition("/")
         endpoint = self._endpoints.get(provider) or resolve(ProviderSettings(name=provider), {})
         return request_body(Target(endpoint, id), stretch, messages)
@@ -192,11 +196,11 @@ class Catalog:
         if name.startswith("scripted/"):
             return [(None, f"{name} is a script: no model is called.")]
         try:
-            target, window, notice = await self._choose(name)
+            target, window, _ = await self._choose(name)
         except AgentError as error:
             return [(False, str(error))]
         endpoint = target.endpoint
-        findings: list[Finding] = [(True, notice or f"The model is {target.name}.")]
+        findings: list[Finding] = [(True, f"The model is {target.name}.")]
         if endpoint.key:
             findings.append((True, f"A key is set, in {endpoint.key_variable or 'the settings'}."))
         try:

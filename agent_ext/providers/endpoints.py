@@ -156,6 +156,8 @@ class Target:
 
     endpoint: Endpoint
     id: str
+    blind: bool = False
+    """Its server has said that it can't see images."""
 
     @property
     def name(self) -> str:

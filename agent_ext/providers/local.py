@@ -72,6 +72,14 @@ async def best(connections: Connections, endpoint: Endpoint, listed: list[ModelV
     return listed[max(range(len(listed)), key=merit)]
 
 
+async def is_blind(connections: Connections, target: Target) -> bool:
+    """Ollama takes images for any model, and one that can't see them makes up what they show."""
+    if target.endpoint.name != "ollama" or target.settings.vision is not None:
+        return False
+    shown = await _ask_ollama(connections, target.endpoint, "/api/show", {"model": target.id})
+    return "vision" not in (shown.get("capabilities") or ["vision"])
+
+
 async def ollama_context(connections: Connections, target: Target) -> int | None:
     """The context that a loaded model really has, which is seldom the most that it could have."""
     for model in (await _ask_ollama(connections, target.endpoint, "/api/ps")).get("models") or ():

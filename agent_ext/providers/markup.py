@@ -153,6 +153,7 @@ class _Markdown:
     def __init__(self) -> None:
         self._open = ""
         self._same_line = False
+        self._indented = False
 
     def ends_in_code(self, more: str) -> bool:
         for token in self._TOKEN.finditer(more):
@@ -164,8 +165,9 @@ class _Markdown:
                 self._open, self._same_line = run, True
             elif (run == self._open) if self._same_line else (token[2] is not None and self._open in run):
                 self._open = ""
-        indent = more.rpartition("\n")[2]
-        return bool(self._open) or (indent.isspace() and len(indent.expandtabs(4)) >= 4)
+        _, newline, line = more.rpartition("\n")
+        self._indented = line.startswith(("    ", "\t")) or (self._indented and not newline)
+        return bool(self._open) or self._indented
 
 
 class Sieve:

@@ -50,7 +50,10 @@ class ChatWriter(Writer[_Piece]):
         cap = target.endpoint.preset.cap_field
         if target.reasoning_gpt and target.endpoint.name != "openrouter":
             cap = "max_completion_tokens"
+        # Claude caches only where it is asked to.
+        cache = target.name.startswith("openrouter/anthropic/")
         return {
+            "cache_control": {"type": "ephemeral"} if cache else None,
             "stream_options": {"include_usage": True} if usage else None,
             "temperature": self.temperature,
             "reasoning_effort": effort,

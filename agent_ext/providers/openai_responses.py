@@ -70,7 +70,7 @@ class ResponsesWriter(Writer[bytes]):
                 rewritten = said[0] | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
             at = output.index(said[0]) if said else 0
             output = [item for item in output if item["type"] != "message"]
-            output[at:at] = [rewritten] if text else []
+            output[at:at] = [rewritten] if text or said else []
         # Reasoning is refused without the item that came after it.
         while output[-1]["type"] == "reasoning":
             output.pop()

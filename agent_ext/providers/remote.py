@@ -35,7 +35,7 @@ LONGEST_WAIT = 60
 
 
 def request_body(target: Target, stretch: Stretch, messages: Sequence[Message]) -> bytes:
-    return PROTOCOLS[target.api][0](target, stretch, refused_so_far(stretch, messages)).body(messages)
+    return PROTOCOLS[target.api][0](target, stretch, refused_so_far(target, stretch, messages)).body(messages)
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,15 @@ class RemoteProvider:
     async def reply(self, stretch: Stretch, messages: Sequence[Message], deltas: Deltas) -> Message:
         endpoint = self.target.endpoint
         writes, reads = PROTOCOLS[self.target.api]
-        refused, failures = refused_so_far(stretch, messages), 0
+        refused, failures = refused_so_far(self.target, stretch, messages), 0
         while True:
             writer, reader = writes(self.target, stretch, refused), reads(deltas)
             body = writer.body(messages)
             try:
                 await self._attempt(writer, body, reader)
+                # Ollama's Responses reports a reply that the cap cut short as completed.
+                if reader.usage.output_tokens == writer.options.max_output_tokens:
+                    reader.stop = reader.stop or "length"
                 message = reader.message(stretch, messages, refused)
                 break
             except (KeyError, IndexError, TypeError, AttributeError, ValueError):

@@ -42,12 +42,12 @@ def items(values: Sequence[Json]) -> bytes:
     return codec.encode(values)[1:-1]
 
 
-def refused_so_far(stretch: Stretch, messages: Sequence[Message]) -> frozenset[str]:
+def refused_so_far(target: Target, stretch: Stretch, messages: Sequence[Message]) -> frozenset[str]:
     """What the service has refused in this stretch. Replies carry it, so a body depends on nothing else."""
     for message in reversed(messages):
         if message.native and message.stretch == stretch.id:
             return frozenset(message.native.get("refused", ()))
-    return frozenset()
+    return frozenset({"images"} if target.blind else ())
 
 
 class Writer(ABC, Generic[Piece]):

@@ -1,8 +1,11 @@
+import socket
+
 import pytest
 
 from agent_ext import config_files
 from agent_ext.providers import Catalog, remote
 from tests.model_server import ModelServer
+from tests.providers.conversation import Conversation
 
 
 @pytest.fixture
@@ -35,10 +38,17 @@ async def catalog():
 @pytest.fixture
 def talk(catalog, server):
     """Starts a conversation with a model at the test's server."""
-    from tests.providers.conversation import Conversation
 
     def start(api="openai-chat", model="m", name="lab", settings=None, **entry):
         provider = {"name": name, "api": api, "base_url": server.url, **entry}
         return Conversation(catalog(providers=[provider], **settings or {}), f"{name}/{model}")
 
     return start
+
+
+@pytest.fixture
+def stopped_url():
+    """An address that is ours, where nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}/v1"

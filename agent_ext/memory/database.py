@@ -22,10 +22,15 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 2.0
 FOLD_BYTES = 1 << 20
+_TIDY_PATIENCE = 0.5
 _TURN_SECONDS = 0.05
 """How long the lease is kept although it is wanted, and how often we look whether it is."""
 
-_CONFIG: dict[str, str | bool | int | float | list[str]] = {
+_Settings = dict[str, str | bool | int | float | list[str]]
+# DuckDB keeps all that it has read until it meets this limit. Work that needs more is redone without it.
+_FRUGAL: _Settings = {"memory_limit": "32MB"}
+_OUT_OF_MEMORY = ("Out of Memory", "could not allocate", "failed to allocate", "failed to pin")
+_CONFIG: _Settings = {
     "threads": 1,
     "async_threads": 0,
     "autoinstall_known_extensions": False,
@@ -42,29 +47,31 @@ class Database:
 
     def __init__(self, directory: Path, journal: Journal, patience: float) -> None:
         self.path = directory / "memory.duckdb"
-        self.patience = patience
+        self._patience = patience
         self.sound = False
-        """Whether its last use went well."""
+        """Whether all went well when we last had the file."""
         self.used = time.monotonic()
         self._wal = directory / "memory.duckdb.wal"
         self._journal = journal
         self._lease = Lease(directory)
         self._db: DuckDBPyConnection | None = None
-        self._kept_until = 0.0
+        self._kept_until = self._retry_at = 0.0
 
-    def use(self, query: Callable[[DuckDBPyConnection], T]) -> T:
+    def use(self, query: Callable[[DuckDBPyConnection], T], patience: float | None = None) -> T:
         """Run a query that sees everything acknowledged so far, by any process."""
         import duckdb
 
+        deadline = time.monotonic() + (patience or self._patience)
         try:
-            db = self._db or self._open()
-            for batches in self._journal.pending():
-                rows.fold(db, batches)
-                with contextlib.suppress(FileNotFoundError):
-                    self._wal.chmod(0o600)
-            result = query(db)
+            try:
+                result = query(self._current(deadline, _FRUGAL))
+            except duckdb.Error as error:
+                if not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+                    raise
+                self._close()
+                result = query(self._current(deadline, {}))
         except Exception as error:
-            self.sound = False
+            self.sound &= isinstance(error, Busy)
             self.release()
             if not isinstance(error, duckdb.Error | ValueError):
                 raise
@@ -76,20 +83,30 @@ class Database:
         self.sound, self.used = True, time.monotonic()
         return result
 
-    def catch_up(self) -> None:
-        self.use(lambda db: None)
+    def _current(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
+        db = self._db or self._open(deadline, limits)
+        for batches in self._journal.pending():
+            rows.fold(db, batches)
+            with contextlib.suppress(FileNotFoundError):
+                self._wal.chmod(0o600)
+        return db
+
+    def catch_up(self, patience: float | None = None) -> None:
+        self.use(lambda db: None, patience)
 
     def tidy(self) -> None:
         """Catch up when nobody waits for it. After a failure the next call tries again, and reports it."""
         try:
             if self.sound and self._journal.size:
-                self.catch_up()
+                self.catch_up(min(self._patience, _TIDY_PATIENCE))
+        except Busy:
+            self._retry_at = time.monotonic() + IDLE_SECONDS
         except Exception as error:
             log.warning("%s", error)
 
     def chores(self) -> float | None:
         idle = time.monotonic() - self.used > IDLE_SECONDS
-        if idle or self._journal.size > FOLD_BYTES:
+        if (idle or self._journal.size > FOLD_BYTES) and time.monotonic() > self._retry_at:
             self.tidy()
         if self._db and time.monotonic() > self._kept_until:
             self._kept_until = time.monotonic() + _TURN_SECONDS
@@ -98,23 +115,26 @@ class Database:
         return _TURN_SECONDS if self._db or (self.sound and self._journal.size) else None
 
     def release(self) -> None:
+        self._close()
+        with contextlib.suppress(OSError):
+            self._lease.release()
+
+    def _close(self) -> None:
         db, self._db = self._db, None
         with contextlib.suppress(Exception):  # A checkpoint that fails leaves the log to be replayed.
             if db:
                 db.close()
-        self._lease.release()
 
-    def _open(self) -> DuckDBPyConnection:
+    def _open(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
         import duckdb
 
-        deadline = time.monotonic() + self.patience
         self._lease.take(deadline)
         if not self.path.exists():
             self._create()
         while not self._db:
             try:
-                self._db = _connect(self.path)
-            except (duckdb.IOException, duckdb.BinderException) as error:
+                self._db = _connect(self.path, limits)
+            except duckdb.Error as error:
                 if not any(sign in str(error) for sign in ("set lock", "already open", "handle conflict")):
                     raise
                 if time.monotonic() > deadline:
@@ -133,21 +153,23 @@ class Database:
         draft = self.path.with_suffix(".draft")
         for leftover in (draft, draft.with_suffix(".draft.wal")):
             leftover.unlink(missing_ok=True)
-        with _connect(draft) as db:
+        with _connect(draft, {}) as db:
             draft.chmod(0o600)
             schema.create(db)
             db.execute("CHECKPOINT")
         draft.replace(self.path)
 
 
-def _connect(path: Path) -> DuckDBPyConnection:
+def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
     import duckdb
 
-    db = duckdb.connect(config=_CONFIG)
+    db = duckdb.connect(config=_CONFIG | limits)
     try:
         # A checkpoint rewrites whole row groups, so small ones keep it short.
         quoted = str(path).replace("'", "''")
-        db.execute(f"ATTACH '{quoted}' AS store (TYPE duckdb, ROW_GROUP_SIZE 8192); USE store")
+        db.execute(
+            f"ATTACH '{quoted}' AS store (TYPE duckdb, ROW_GROUP_SIZE 8192, BLOCK_SIZE 16384); USE store"
+        )
     except BaseException:
         db.close()
         raise

@@ -91,6 +91,8 @@ class Journal:
         try:
             body = _encode(batch)
             batch = _decode(body)  # A frame that can't be read back would block all that follow it.
+            if any(abs(r.position) >> 63 for r in batch.entries + batch.changes):
+                raise ValueError("a position is out of range")
         except (TypeError, ValueError, RecursionError) as error:
             raise StoreError(f"This can't be stored: {error}.") from None
         frame = memoryview(b"".join((b"\x1e", _head(body), body, b"\n")))

@@ -29,6 +29,10 @@ class Lock:
     def release(self) -> None:
         self._lock.release()
 
+    @property
+    def held(self) -> bool:
+        return self._lock.is_locked
+
 
 class Lease:
     """The right to open the database, kept between calls and handed over on request.
@@ -42,6 +46,8 @@ class Lease:
         self._queue = Lock(directory / "queue.lock")
 
     def take(self, deadline: float) -> None:
+        if self._lease.held:
+            return
         self._queue.take(deadline)
         try:
             self._lease.take(deadline)

@@ -40,7 +40,8 @@ def _rows(batch: Batch) -> Iterator[tuple[str, object, Row]]:
     for t in batch.turns:
         yield "turns", (t.session_id, t.id), (*_owner(t.session_id), t.id, t.parent_id, _json(t))
     for stretch in batch.stretches:
-        yield "stretches", stretch.id, (stretch.id, batch.time, _json(stretch))
+        written = min([batch.time, *(e.created for e in batch.entries)])
+        yield "stretches", stretch.id, (stretch.id, written, _json(stretch))
     for c in batch.changes:
         place = (*_owner(c.session_id), c.turn_id, c.position)
         yield "changes", place, (*place, _json(c))
@@ -97,9 +98,8 @@ def _delete(db: DuckDBPyConnection, session_id: str) -> None:
     # Sessions share stretches. One that was written again since is about to be used by another.
     db.execute(
         """DELETE FROM stretches WHERE id IN (
-            SELECT stretch_id FROM messages JOIN stretches ON id = stretch_id GROUP BY stretch_id
-            HAVING bool_and(session_id = ?) AND max(created) >= max(written)
-        )""",
+            SELECT stretch_id FROM messages GROUP BY stretch_id HAVING bool_and(session_id = $1)
+        ) AND written <= (SELECT max(created) FROM messages WHERE session_id = $1)""",
         [session_id],
     )
     for table in _KEYS:
@@ -162,6 +162,7 @@ def changes(db: DuckDBPyConnection, turn_id: str) -> list[Change]:
 def spending(db: DuckDBPyConnection, session_id: str | None) -> list[Spending]:
     counts = ", ".join(f"coalesce(sum({name}), 0)" for name in Usage.__struct_fields__ if name != "cost")
     own = () if session_id is None else _owner(session_id)
-    sql = f"""SELECT (DATE '1970-01-01' + floor(created / 86400)::INTEGER)::VARCHAR, model, {counts}, sum(cost)
+    day = "(DATE '1970-01-01' + floor(created / 86400)::INTEGER)::VARCHAR"
+    sql = f"""SELECT {day}, model, {counts}, sum(cost)
         FROM usage {"WHERE session_key = ? AND session_id = ?" if own else ""} GROUP BY 1, 2 ORDER BY 1, 2"""
     return [Spending(day, model, Usage(*usage)) for day, model, *usage in _select(db, sql, *own)]

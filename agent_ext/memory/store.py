@@ -141,6 +141,5 @@ class _OpenStore:
         if "reader" in vars(self):
             self.reader.stop()
             self.journal.sync()
-            self.database.patience = min(self._patience, 1.0)
             self.database.tidy()
             self.database.release()

@@ -68,21 +68,13 @@ class _Output:
         secrets = self._context.run.secrets
         if not self._dropped:
             return secrets.redact(_text(self._head + self._tail))
-        # Each has a raw edge, which may run through a secret, so a margin is given up there.
-        head, tail = _text(self._head), _text(self._tail)
-        head = head[: cut_near(head, len(head) - MARGIN, secrets)]
-        tail = (
-            tail[max(MARGIN, cut_near(tail, 2 * MARGIN, secrets)) :]
-            if len(tail) > 4 * MARGIN
-            else _last(tail)
-        )
+        # Their inner edges may run through a secret, so a margin is given up at each.
+        head, margin = _text(self._head[:-MARGIN]), _text(self._head[-MARGIN:])
+        head = head[: cut_near(head + margin, len(head), secrets)]
+        margin, tail = _text(self._tail[:MARGIN]), _text(self._tail[MARGIN:])
+        tail = tail[cut_near(margin + tail, len(margin), secrets, onward=True) - len(margin) :]
         gap = f"[Over {self._dropped:,} bytes were dropped here. To see all, send the output to a file.]"
         return f"{secrets.redact(head)}\n{gap}\n{secrets.redact(tail)}"
-
-
-def _last(tail: str) -> str:
-    """What follows the first line, where progress bars have left little."""
-    return tail.partition("\n")[2]
 
 
 def _text(data: bytearray) -> str:

@@ -43,7 +43,7 @@ def _small(a: list[str], b: list[str]) -> bool:
 
 def _runs(a: list[str], b: list[str]) -> Iterator[tuple[int, int, int]]:
     """Equal runs, in one pass: at a difference, drop the line that has fewer partners left."""
-    spare = Counter(line for line in a)
+    spare = Counter(line for line in a)  # By way of a generator, which lets go of the GIL.
     spare.subtract(line for line in b)
     i = j = 0
     while i < len(a) and j < len(b):

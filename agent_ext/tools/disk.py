@@ -62,7 +62,7 @@ def _guess(data: bytes) -> Codec | None:
     import charset_normalizer
 
     sample = data[:_GUESS_BYTES]
-    wide = b"\0" in sample
+    wide = b"\0" in data
     if len(data) > _GUESS_BYTES and not wide:
         sample = sample[: sample.rfind(b"\n") + 1] or sample  # Not through a character.
     names = [name for name in _ENCODINGS if name.startswith("utf") == wide]

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, BinaryIO
 
@@ -73,15 +74,24 @@ class _Rewrite:
     def diff(self, limit: int) -> str:
         return well_formed(diffs.unified(self.name, self.old, self.new, limit))
 
-    def action(self) -> Action:
-        preview = self.diff(PREVIEW_CHARACTERS)
-        return Action(frozenset({"write"}), writes=(self.path,), preview=preview, language="diff")
-
     def apply(self, context: Context, verb: str) -> ToolResult:
         details = {"path": self.name, "diff": self.diff(DIFF_CHARACTERS)}
         with explained(self.name):
             write_atomically(self.path, self.data, context.stopped)
         return ToolResult(f"{verb} {self.name}.", details=details)
+
+
+def _describe_rewrite(
+    plan: Callable[..., _Rewrite], context: Context, path: str, **arguments: object
+) -> Action:
+    real = context.workspace.resolve(path)
+    try:
+        preview = plan(context, path, **arguments).diff(PREVIEW_CHARACTERS)
+    except ToolError:
+        if not context.workspace.hides(real):
+            raise
+        preview = ""  # The error tells of a hidden file's content, so it too waits for an approval.
+    return Action(frozenset({"write"}), writes=(real,), preview=preview, language="diff")
 
 
 def _plan(context: Context, path: str, change: Callable[[str], str], *, whole: bool) -> _Rewrite:
@@ -129,7 +139,7 @@ def _plan_write(context: Context, path: str, content: str) -> _Rewrite:
     return _plan(context, path, change, whole=True)
 
 
-@tool(effect="write", describe=lambda context, **arguments: _plan_write(context, **arguments).action())
+@tool(effect="write", describe=partial(_describe_rewrite, _plan_write))
 def write_file(context: Context, path: str, content: str) -> ToolResult:
     """Create a text file, with its directories, or replace all of one."""
     rewrite = _plan_write(context, path, content)
@@ -188,11 +198,11 @@ def _hint(text: str, old: str) -> str:
     first = old.strip().partition("\n")[0].strip()
     if first and (at := text.find(first)) >= 0:
         line = _unix(text[:at]).count("\n") + 1
-        return f"Its first line is at line {line}: read the file there, and copy the text and its spaces exactly."
+        return f"Its first line is at line {line}: read there, and copy the text and its spaces exactly."
     return "Read the file again, and copy the text exactly."
 
 
-@tool(effect="write", describe=lambda context, **arguments: _plan_edit(context, **arguments).action())
+@tool(effect="write", describe=partial(_describe_rewrite, _plan_edit))
 def edit_file(context: Context, path: str, old: str, new: str, all: bool = False) -> ToolResult:
     """Replace exact text in a file. `old` must occur once, unless `all` is set."""
     return _plan_edit(context, path, old, new, all).apply(context, "Edited")

@@ -1,4 +1,4 @@
-"""The work of `grep`, done in a process of its own: a regular expression holds the GIL and can't be stopped."""
+"""The work of `grep`, in a process of its own: a regular expression holds the GIL and can't be stopped."""
 
 import faulthandler
 import itertools

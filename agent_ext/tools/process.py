@@ -1,4 +1,7 @@
-"""Runs a program so that all of it can be ended. On threads: Jupyter on Windows has no asyncio subprocesses."""
+"""Runs a program so that all of it can be ended.
+
+On threads, since Jupyter on Windows has no asyncio subprocesses.
+"""
 
 from __future__ import annotations
 
@@ -167,11 +170,11 @@ def _kill_tree(leader: int, tag: str) -> None:
             os.killpg(leader, signal.SIGSTOP)
     gone = contextlib.suppress(psutil.Error, OSError)
     tree: dict[int, psutil.Process] = {}
-    strangers: dict[int, int] = {}
+    parents: dict[int, int] = {}
 
     def belongs(process: psutil.Process) -> bool:
-        strangers[process.pid] = process.ppid()
-        if process.pid == leader or strangers[process.pid] in tree:
+        parents[process.pid] = process.ppid()
+        if process.pid == leader or parents[process.pid] in tree:
             return True
         if sys.platform != "win32" and os.getsid(process.pid) == leader:
             return True
@@ -184,7 +187,7 @@ def _kill_tree(leader: int, tag: str) -> None:
     while size < len(tree):
         size = len(tree)
         for pid in psutil.pids():
-            if pid not in tree and (pid not in strangers or strangers[pid] in tree):
+            if pid not in tree and (pid not in parents or parents[pid] in tree):
                 with gone:
                     if belongs(process := psutil.Process(pid)):
                         tree[pid] = process
@@ -192,3 +195,6 @@ def _kill_tree(leader: int, tag: str) -> None:
     for process in tree.values():
         with gone:
             process.kill()
+    if sys.platform != "win32":
+        with gone:  # Those that we may not look at.
+            os.killpg(leader, signal.SIGKILL)

@@ -13,6 +13,7 @@ PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
 MARGIN = 16_384
 """No secret is longer."""
 _BLOCK_BYTES = 1 << 18
+_STEP = 251
 
 
 def can_cut(text: str, at: int, secrets: Secrets) -> bool:
@@ -20,10 +21,13 @@ def can_cut(text: str, at: int, secrets: Secrets) -> bool:
     return secrets.redact(before) + secrets.redact(after) == secrets.redact(before + after)
 
 
-def cut_near(text: str, at: int, secrets: Secrets) -> int:
-    """A place at or before `at` that lies within no secret, given `MARGIN` of text on either side."""
-    while at > 0 and (text[at - 1 : at + 1] == "\r\n" or not can_cut(text, at, secrets)):
-        at -= 251
+def cut_near(text: str, at: int, secrets: Secrets, *, onward: bool = False) -> int:
+    """A place at `at`, or else a little before it, that lies within no secret."""
+    while 0 < at < len(text) and (text[at - 1 : at + 1] == "\r\n" or not can_cut(text, at, secrets)):
+        if onward:
+            at = text.find("\n", at, at + _STEP) + 1 or at + _STEP
+        else:
+            at = text.rfind("\n", max(0, at - _STEP), at - 1) + 1 or at - _STEP
     return max(at, 0)
 
 
@@ -52,7 +56,9 @@ def split_lines(block: str, secrets: Secrets) -> list[str]:
     """
     text = secrets.redact(block)
     if text != block and line_ends(text) != line_ends(block):
-        spans = {p: line_ends(secrets.restore(p, block)) for p in set(PLACEHOLDER.findall(text))}
+        found = PLACEHOLDER.findall(text)
+        hidden = secrets.restore("\ud800".join(found), block).split("\ud800")
+        spans = dict(zip(found, map(line_ends, hidden), strict=True))
         text = PLACEHOLDER.sub(lambda match: match[0] + "\ud800\n" * spans[match[0]], text)
     *lines, last = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
     return [line[:-1] if line.endswith("\ud800") else line + "\n" for line in lines] + [last]

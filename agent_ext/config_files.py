@@ -42,7 +42,7 @@ def user_file() -> Path:
     return Path(named).expanduser().absolute() if named else Path(jupyter_config_dir(), "agent.yaml")
 
 
-def _saved_file() -> Path:
+def saved_file() -> Path:
     """What the panel saves is kept apart, so that the user's own file keeps its comments, and wins."""
     return user_file().with_name("agent.saved.yaml")
 
@@ -55,7 +55,7 @@ def _yaml_files() -> list[Path]:
     """From the weakest to the strongest."""
     shared = [] if os.environ.get("AGENT_EXT_CONFIG") else reversed(jupyter_config_path())
     others = [path for folder in shared if (path := Path(folder, "agent.yaml")) != user_file()]
-    return [*others, _saved_file(), user_file()]
+    return [*others, saved_file(), user_file()]
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -172,7 +172,7 @@ def secrets_of(settings: Settings, *more: str) -> Secrets:
 
 def save(values: dict[str, Any]) -> None:
     """Merge settings into the file that the panel owns. Only the user can read it."""
-    path = _saved_file()
+    path = saved_file()
     draft = path.with_suffix(".draft")
     try:
         merged = _merge(yaml.safe_load(path.read_bytes()) if path.exists() else {}, values)

@@ -201,7 +201,8 @@ def _details(value: Any) -> list[str]:
     if not text.startswith("<") or _is_environment(value):
         return [text]
     slots = inspect.getattr_static(type(value), "__slots__", ())
-    fields = {k: object.__getattribute__(value, k) for k in slots if len(k) > 1 and not k.startswith("_")}
+    slots = [slots] if isinstance(slots, str) else slots
+    fields = {k: object.__getattribute__(value, k) for k in slots if not k.startswith("_")}
     if inspect.getattr_static(value, "__dict__", None) is not None:
         fields.update(object.__getattribute__(value, "__dict__"))
     public = (f".{k} = {_Repr().repr(v)[:300]}" for k, v in fields.items() if not str(k).startswith("_"))

@@ -77,6 +77,8 @@ class ToolResult(Struct, frozen=True):
     is_error: bool = False
     details: Json = {}
     """For the faces, never for the model: a diff, the cells that changed, a file to download."""
+    outline: str = ""
+    """What the model gets in privacy mode instead: code, names, types and shapes, and no value."""
 
     def answering(self, call: ToolCall) -> Message:
         return Message(

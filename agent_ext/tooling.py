@@ -17,7 +17,7 @@ from typing import Any, Literal, Protocol, overload
 import msgspec
 
 from .config import Settings
-from .errors import ToolError
+from .errors import Refused, ToolError
 from .events import Answer, Request
 from .interfaces import Kernel
 from .messages import Image, Json, ToolResult, ToolSpec
@@ -43,6 +43,8 @@ class Action:
     language: str = ""
     note: str = ""
     """What else someone who approves should know."""
+    danger: str = ""
+    """Why the call is plainly destructive. It then asks, whatever was granted before."""
 
 
 class Surroundings(Protocol):
@@ -64,6 +66,10 @@ class Surroundings(Protocol):
     async def ask(self, request: Request) -> Answer: ...
 
 
+async def _nobody(action: Action) -> None:
+    raise Refused("Nobody can approve a further step here.")
+
+
 @dataclass(frozen=True)
 class Context:
     """A tool gets this through a parameter annotated `Context`, which the model doesn't see."""
@@ -74,6 +80,8 @@ class Context:
     """Show output while the tool works. Safe to call from any thread."""
     stopped: threading.Event = field(default_factory=threading.Event)
     """Set when the call is cancelled. A thread can't be killed, so a long synchronous tool checks this."""
+    authorise: Callable[[Action], Awaitable[None]] = _nobody
+    """Put a further step, such as a redirect to another host, through the gate. Raises `Refused`."""
 
     @property
     def workspace(self) -> Workspace:
@@ -97,6 +105,8 @@ class Tool:
     """Its usual effect, which decides the scopes that offer it."""
     describe: Callable[..., Action | Awaitable[Action]] | None = None
     """Takes the context and every argument by name, and may raise `ToolError` before anyone is asked."""
+    discreet: bool = False
+    """Its results and errors hold none of the user's data, so privacy mode lets them through."""
     call: Call | None = None
     """Where the function runs. By default an async one is awaited, and a sync one gets a thread."""
 
@@ -183,6 +193,7 @@ def tool(
     effect: Effect | None = None,
     name: str | None = None,
     describe: Callable[..., Action | Awaitable[Action]] | None = None,
+    discreet: bool = False,
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -191,13 +202,14 @@ def tool(
     effect: Effect | None = None,
     name: str | None = None,
     describe: Callable[..., Action | Awaitable[Action]] | None = None,
+    discreet: bool = False,
 ) -> Any:
     """Make a tool of a function, sync or async. Its signature and docstring become the schema."""
     if effect not in (None, *typing.get_args(Effect)):
         raise ValueError(f"effect must be one of {', '.join(typing.get_args(Effect))}, not {effect!r}")
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        return Tool(function, name or function.__name__.strip("<>"), effect, describe)
+        return Tool(function, name or function.__name__.strip("<>"), effect, describe, discreet)
 
     return decorate if function is None else decorate(function)
 

@@ -1,4 +1,5 @@
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,15 @@ from tests.jupyter_server import JupyterServer, configure, isolated_environment
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
+
+
+def pytest_configure(config):
+    """nbval's kernels take no fixtures, and must not find the developer's own model or memory either."""
+    home = tempfile.TemporaryDirectory()
+    config.add_cleanup(home.cleanup)
+    environ = isolated_environment(Path(home.name))
+    os.environ.clear()
+    os.environ.update(environ)
 
 
 @pytest.fixture(autouse=True)

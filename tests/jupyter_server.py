@@ -35,7 +35,8 @@ def isolated_environment(home):
         name: value
         for name, value in os.environ.items()
         if not (
-            SECRET_VARIABLE.search(name) or re.search("_proxy$|^agent_ext_|_base_url$|^ollama_", name, re.I)
+            SECRET_VARIABLE.search(name)
+            or re.search("_proxy$|^agent_ext_|_base_url$|_endpoint$|^ollama_", name, re.I)
         )
     }
     for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):

@@ -19,7 +19,7 @@ from agent_ext.memory import DuckStore
 from tests.model_server import Reply
 
 
-def call(model, agent, name, **arguments):
+def call(model, agent, name, /, **arguments):
     model.script(Reply(calls=[(name, arguments)]), "ok")
     agent.run("go")
     return [message["content"] for message in model.requests[-1]["messages"] if message["role"] == "tool"][-1]

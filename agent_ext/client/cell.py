@@ -68,7 +68,9 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
 
     def write(name: str, original: Any, text: str) -> int:
         clean = secrets.redact(text)
-        outputs.add("stream", {"name": name, "text": clean})
+        # A terminal displays by printing.
+        if not shell.display_pub.is_publishing:
+            outputs.add("stream", {"name": name, "text": clean})
         original(clean)
         return len(text)
 
@@ -106,6 +108,8 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
                 lambda wait=False: outputs.add("clear_output", {"wait": wait}),
             ),
             (shell.displayhook, "write_format_data", display),
+            (shell.displayhook, "write_output_prompt", lambda: None),
+            (shell.displayhook, "quiet", lambda: code.rstrip().endswith(";")),
             (shell, "_showtraceback", traceback),
             # `/fix` and `%debug` are about the user's errors, not the agent's.
             *(

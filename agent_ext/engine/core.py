@@ -107,7 +107,7 @@ class Engine:
         """Begin a run, or steer the one in progress. Returns once the message is stored."""
         setup = self.setup
         while self._retired and not any(c.active or c.lock.locked() for c in self._conversations.values()):
-            await self._retired.pop().catalog.close()
+            await self._retire(self._retired.pop(), setup)
         conversation = await self.conversation(session_id, setup)
         async with conversation.lock:
             await conversation.refresh()
@@ -122,6 +122,11 @@ class Engine:
             if run := await self._steer(job(prompt=prompt)):
                 return run
             return await self.track(await job(prompt=prompt).start())
+
+    async def _retire(self, old: Setup, new: Setup) -> None:
+        await old.catalog.close()
+        if old.settings.data_dir != new.settings.data_dir and old.settings.data_dir in self._stores:
+            await self._stores[old.settings.data_dir].close()
 
     async def _follow_notebook(self, conversation: Conversation, place: Place) -> None:
         session = conversation.session

@@ -7,8 +7,8 @@ import asyncio
 import functools
 import json
 import subprocess
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -23,6 +23,7 @@ from ..outputs import Outputs
 BRIEF_WAIT = 0.25
 INSPECT_WAIT = 10.0
 POLL = 0.2
+RESTART_POLLS = 50
 GONE = "The kernel died or was restarted, and its variables are gone. Try again once it is back."
 
 _cleanups: set[asyncio.Task[Any]] = set()
@@ -118,14 +119,22 @@ class ClientKernel:
             if message["parent_header"].get("msg_id") == request:
                 return message
 
-    async def _await_turn(self, client: Any, life: object) -> None:
-        """Wait until the kernel is idle and we hear it, as a queued request can't be recalled."""
-        iopub = client.iopub_channel
-        while True:
-            await self._receive(client.shell_channel, client.kernel_info(), life)
-            with suppress(Empty):
-                await iopub.get_msg(timeout=0.05)
+    @asynccontextmanager
+    async def _idle(self) -> AsyncIterator[tuple[Any, object]]:
+        """Connect once the kernel is up and idle and we hear it, as a queued request can't be recalled."""
+        for _ in range(RESTART_POLLS):
+            life = await self._life()
+            with self._connected() as client:
+                iopub = client.iopub_channel
+                try:
+                    await self._receive(client.shell_channel, client.kernel_info(), life)
+                    while not await iopub.socket.poll(50):
+                        await self._receive(client.shell_channel, client.kernel_info(), life)
+                except ToolError:
+                    continue
+                yield client, life
                 return
+        raise ToolError(GONE)
 
     async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
         # An interrupt must find the code running, so the exchange outlives a cancelled caller.
@@ -143,7 +152,7 @@ class ClientKernel:
     async def _execute(
         self, code: str, show: Callable[[list[Json]], None], stop: asyncio.Event
     ) -> list[Json]:
-        outputs, life, loop = Outputs(), await self._life(), asyncio.get_running_loop()
+        outputs, loop = Outputs(), asyncio.get_running_loop()
         running = asyncio.Event()
         timer: asyncio.TimerHandle | None = None
 
@@ -163,8 +172,7 @@ class ClientKernel:
         request = ""
         watcher = asyncio.create_task(interrupt(asyncio.current_task()))
         try:
-            with self._connected() as client:
-                await self._await_turn(client, life)
+            async with self._idle() as (client, life):
                 request = client.execute(code, allow_stdin=False, stop_on_error=False)
                 while True:
                     message = await self._receive(client.iopub_channel, request, life)

@@ -10,6 +10,7 @@ from urllib.parse import quote
 from ..api import NewSession
 from ..client import Client
 from ..client.attendant import interrupt_main_thread
+from ..client.cell import current_shell
 from ..client.remote import RemoteClient, Unreachable
 from ..errors import NotFound
 
@@ -32,9 +33,8 @@ class Link:
 
 
 def _connection_file() -> str | None:
-    from ipykernel.kernelapp import IPKernelApp
-
-    return str(IPKernelApp.instance().abs_connection_file) if IPKernelApp.initialized() else None
+    application = getattr(getattr(current_shell(), "kernel", None), "parent", None)
+    return getattr(application, "abs_connection_file", None)
 
 
 _STARTED_IN = os.getcwd()

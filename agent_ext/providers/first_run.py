@@ -16,7 +16,7 @@ NO_KEY = "none"
 
 
 def _saved_entry(name: str) -> Json:
-    path = config_files._saved_file()
+    path = config_files.saved_file()
     saved = (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
     return next((entry for entry in saved.get("providers") or () if entry.get("name") == name), {})
 

@@ -23,7 +23,9 @@ async def execute(
     def show(outputs: list[Json]) -> None:
         nonlocal shown
         # The last line may be a progress bar that is still being redrawn, or half of a key.
-        text = told(outputs).text.rpartition("\n")[0] + "\n"
+        text = told(outputs).text + "\n"
+        if outputs and not outputs[-1].get("text", "\n").endswith("\n"):
+            text = text[: text.rfind("\n", 0, -1) + 1]
         if text.strip() and text.startswith(shown) and text != shown:
             context.progress(text[len(shown) :])
             shown = text

@@ -56,4 +56,4 @@ def test_terminal_ipython(model, tmp_path):
     command = [sys.executable, "-m", "IPython", "--ext=agent_ext", "-c", "%agent --yes what is it?"]
     printed = subprocess.check_output(command, cwd=tmp_path, text=True)
     assert printed.count("It is 42.") == 1
-    assert model.requests[-1]["messages"][-1]["content"] == "42"
+    assert model.requests[-1]["messages"][-1]["content"].strip() == "42"

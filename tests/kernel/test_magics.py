@@ -188,7 +188,9 @@ def test_stopping_reaches_running_code_and_the_next_call_works(model, kernel, st
 def test_an_interrupt_reaches_the_providers_stream(model, kernel):
     stopped = []
     model.script(Reply(["begun ", threading.Event()]))
-    kernel.run("%agent go", watch=lambda c: stopped or stopped.append(kernel.signal("interrupt")))
+    kernel.run(
+        "%agent go", watch=lambda c: stopped or (c.markdown and stopped.append(kernel.signal("interrupt")))
+    )
     assert model.disconnected.wait(30)
 
 
@@ -201,7 +203,7 @@ def test_the_time_limit_for_a_cell_interrupts_it_and_the_run_goes_on(model, kern
 
 def test_an_agent_in_a_notebook_uses_that_kernel(model, notebook):
     model.script(code("made = start + 1"), "ok")
-    notebook.run("from agent_ext import Agent\nstart = 1\nAgent(approve=True).run('go')")
+    assert not notebook.run("from agent_ext import Agent\nstart = 1\nAgent(approve=True).run('go')").error
     assert notebook.value("made") == "2"
 
 

@@ -171,7 +171,7 @@ def test_the_token_is_a_secret_too(server, model, session):
 
 def test_a_damaged_store_is_reported_and_left_alone(server, model, tmp_path):
     server.configure(model.url, data_dir=str(tmp_path))
-    file = Path(tmp_path, "agent.duckdb")
+    file = Path(tmp_path, "memory.duckdb")
     file.write_bytes(b"not a database" * 1000)
     response = server.request("POST", "sessions", {})
     assert response.status_code == 503

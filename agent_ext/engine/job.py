@@ -85,9 +85,19 @@ class Job:
 
     async def message(self, *context: str) -> Message:
         pointers = [await self._point_at(name) for name in mentions(self.prompt.message)]
-        added = "\n\n".join(filter(None, [*context, *pointers, self.prompt.context]))
-        redact = self.secrets.redact
-        return Message("user", redact(well_formed(self.prompt.message)), context=redact(well_formed(added)))
+        given = self.prompt.context or await self._replaced_context()
+        added = "\n\n".join(filter(None, [*context, *pointers, given]))
+        text, added, given = (
+            self.secrets.redact(well_formed(t)) for t in (self.prompt.message, added, given)
+        )
+        return Message("user", text, context=added, details={"context": given} if given else {})
+
+    async def _replaced_context(self) -> str:
+        """An edited or regenerated message is still about the cell that its button was pressed on."""
+        if not self.prompt.replaces:
+            return ""
+        _, messages = (await self.conversation.store.branch(self.run.session_id, self.prompt.replaces))[-1]
+        return str(messages[0].details.get("context", "")) if messages else ""
 
     async def _point_at(self, name: str) -> str:
         if name in self.conversation.variables:

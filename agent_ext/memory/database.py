@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -128,6 +129,8 @@ class Database:
     def _open(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
         import duckdb
 
+        if self.path.parent.exists() and not os.access(self.path.parent, os.W_OK):
+            raise PermissionError("the directory is read-only")
         self._lease.take(deadline)
         if not self.path.exists():
             self._create()

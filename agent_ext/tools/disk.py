@@ -36,11 +36,11 @@ class Codec:
         start = 0
         # Valid UTF-8 is not put to the guess, which takes some of it for Latin-1, UTF-7 or ISO 2022.
         try:
-            if b"\0" not in data:
+            if data.count(0) * 50 <= len(data):  # A stray NUL, but not UTF-16 or binary.
                 codecs.utf_8_decode(data, "strict", len(data) < SAMPLE_BYTES)
                 return Codec(bom=codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"")
         except UnicodeDecodeError as error:
-            start = data.rfind(b"\n", 0, error.start) + 1
+            start = 0 if b"\0" in data else data.rfind(b"\n", 0, error.start) + 1
         for encoding in ("utf_8", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"):
             if data.startswith(bom := "\ufeff".encode(encoding)):
                 return Codec(encoding, bom)

@@ -5,6 +5,7 @@ import difflib
 import itertools
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -18,9 +19,10 @@ from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, reading
 from .disk import Codec, check_writable, explained, open_regular, write_atomically
-from .redacted import PLACEHOLDER, restored
+from .redacted import PLACEHOLDER, restored, unix
 
-MAX_EDIT_BYTES = 10_000_000
+MAX_EDIT_BYTES = 5_000_000
+MAX_OCCURRENCES = 10_000
 PREVIEW_CHARACTERS = 200_000
 DIFF_CHARACTERS = 20_000
 
@@ -153,19 +155,23 @@ def _plan_edit(context: Context, path: str, old: str, new: str, all: bool) -> _R
         raise ToolError("`old` and `new` are the same, so there is nothing to change.")
 
     def change(text: str) -> str:
-        spans = _occurrences(text, context.run.secrets.redact(old), overlapping=not all)
+        sought = context.run.secrets.redact(old)
+        # A model can't see whether an accent is a character of its own.
+        forms = dict.fromkeys(
+            [sought, unicodedata.normalize("NFC", sought), unicodedata.normalize("NFD", sought)]
+        )
+        found = (_occurrences(text, form, overlapping=not all) for form in forms)
+        spans = next((some for some in found if some), None)
         if not spans:
             raise ToolError(f"`old` is not in {path}. {_hint(text, old)}")
         if len(spans) > 1 and not all:
-            lines = ", ".join(str(_unix(text[:start]).count("\n") + 1) for start, _ in spans[:5])
+            lines = ", ".join(str(unix(text[:start]).count("\n") + 1) for start, _ in spans[:5])
             raise ToolError(
                 f"`old` occurs {len(spans):,} times in {path}, first at lines {lines}. "
                 "Add surrounding text to pick one, or set all=true."
             )
         usual, wanted, parts, done = diffs.usual_end(text), well_formed(new), [], 0
-        replacements = {
-            found: diffs.with_ends_of(found, wanted, usual) for found in {text[a:b] for a, b in spans}
-        }
+        replacements = {was: diffs.with_ends_of(was, wanted, usual) for was in {text[a:b] for a, b in spans}}
         for start, end in spans:
             parts += [text[done:start], replacements[text[start:end]]]
             done = end
@@ -174,18 +180,18 @@ def _plan_edit(context: Context, path: str, old: str, new: str, all: bool) -> _R
     return _plan(context, path, change, whole=False)
 
 
-def _unix(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
-
-
 def _occurrences(text: str, old: str, overlapping: bool) -> list[tuple[int, int]]:
     """Where `old` is, whatever the line ends, but not where it would split a placeholder."""
-    plain, old = _unix(text), _unix(old)
+    plain, old = unix(text), unix(old)
     inside = {i for match in PLACEHOLDER.finditer(plain) for i in range(match.start() + 1, match.end())}
     shortened = [match.start() - count for count, match in enumerate(re.finditer("\r\n", text))]
     spans = []
     at = plain.find(old)
     while at >= 0:
+        if len(spans) == MAX_OCCURRENCES:
+            raise ToolError(
+                f"`old` occurs over {MAX_OCCURRENCES:,} times. Add surrounding text, or use code."
+            )
         end = at + len(old)
         if whole := at not in inside and end not in inside:
             spans.append((at + bisect.bisect_left(shortened, at), end + bisect.bisect_left(shortened, end)))
@@ -197,7 +203,7 @@ def _occurrences(text: str, old: str, overlapping: bool) -> list[tuple[int, int]
 def _hint(text: str, old: str) -> str:
     first = old.strip().partition("\n")[0].strip()
     if first and (at := text.find(first)) >= 0:
-        line = _unix(text[:at]).count("\n") + 1
+        line = unix(text[:at]).count("\n") + 1
         return f"Its first line is at line {line}: read there, and copy the text and its spaces exactly."
     return "Read the file again, and copy the text exactly."
 

@@ -16,7 +16,7 @@ from ..tooling import Action, Context, tool
 from .disk import explained
 from .matching import Query
 from .process import Program, environment
-from .walk import Found, Walk, glob_matcher
+from .walk import Found, Walk, composed, glob_matcher
 
 SEARCH_SECONDS = 30.0
 _FOOTER = 250
@@ -93,7 +93,7 @@ def search(context: Context, pattern: str, path: str = ".", offset: Offset = 0) 
     """
     real, walk = _walk(context, path)
     prefix = "" if real == context.workspace.root else context.workspace.relative(real) + "/"
-    part, globbed = pattern.removeprefix("./").casefold(), glob_matcher(pattern)
+    part, globbed = composed(pattern).removeprefix("./").casefold(), glob_matcher(pattern)
     deadline = time.monotonic() + SEARCH_SECONDS
 
     def hits() -> Iterator[str]:
@@ -101,7 +101,11 @@ def search(context: Context, pattern: str, path: str = ".", offset: Offset = 0) 
             if context.stopped.is_set() or time.monotonic() > deadline:
                 raise ToolError("The search was stopped, or took too long. Give a narrower `path`.")
             name = prefix + found.name if "/" in part else found.name.rpartition("/")[2]
-            if part in name.casefold() or globbed(found.name) or (prefix and globbed(prefix + found.name)):
+            if (
+                part in composed(name).casefold()
+                or globbed(found.name)
+                or (prefix and globbed(prefix + found.name))
+            ):
                 yield _label(found, prefix)
 
     return _page(context, itertools.islice(hits(), min(offset, sys.maxsize), None), offset, _NOTHING)

@@ -1,6 +1,7 @@
 """The work of `grep`, in a process of its own: a regular expression holds the GIL and can't be stopped."""
 
 import faulthandler
+import io
 import itertools
 import pickle
 import re
@@ -15,7 +16,7 @@ from ..secrets import Secrets
 from ..workspace import Workspace
 from .disk import SAMPLE_BYTES, Codec, open_regular
 from .redacted import blocks, split_lines
-from .walk import Walk, glob_matcher
+from .walk import Walk, composed, glob_matcher
 
 _SHOWN = 300
 _LONGEST_LINE = 1 << 24
@@ -37,13 +38,13 @@ class Query:
 
     def lines(self) -> Iterator[str]:
         try:
-            pattern = re.compile(self.pattern, re.IGNORECASE if self.ignore_case else 0)
+            pattern = re.compile(composed(self.pattern), re.IGNORECASE if self.ignore_case else 0)
         except (re.error, RecursionError, OverflowError) as error:
             raise ToolError(
                 f"Not a regular expression: {error}. Put a backslash before a literal ( [ * or +."
             ) from None
         for name, path in self._files():
-            name = self.secrets.redact(name if name.isprintable() else ascii(name))
+            name = name if name.isprintable() else ascii(name)
             try:
                 yield from self._hits(pattern, name, path)
             except OSError as error:
@@ -62,35 +63,43 @@ class Query:
     def _hits(self, pattern: re.Pattern[str], name: str, path: str) -> Iterator[str]:
         before: deque[tuple[int, str]] = deque(maxlen=self.around)
         until = 0
-        for number, line in self._numbered(path):
-            if match := pattern.search(line):
-                yield from (f"{name}-{n}-{_excerpt(text, 0)}" for n, text in before)
-                yield f"{name}:{number}:{_excerpt(line, match.start())}"
-                before.clear()
-                until = number + self.around
-            elif number <= until:
-                yield f"{name}-{number}-{_excerpt(line, 0)}"
-            else:
-                before.append((number, line))
+        for first, lines in self._numbered(path):
+            if first > until and not any(map(pattern.search, lines)):
+                near = lines[max(0, len(lines) - self.around) :]
+                before.extend(enumerate(near, first + len(lines) - len(near)))
+                continue
+            for number, line in enumerate(lines, first):
+                if match := pattern.search(line):
+                    yield from (f"{name}-{n}-{_excerpt(text, 0)}" for n, text in before)
+                    yield f"{name}:{number}:{_excerpt(line, match.start())}"
+                    before.clear()
+                    until = number + self.around
+                elif number <= until:
+                    yield f"{name}-{number}-{_excerpt(line, 0)}"
+                else:
+                    before.append((number, line))
 
-    def _numbered(self, path: str) -> Iterator[tuple[int, str]]:
-        """Lines are redacted before they are matched, or patterns could spell out a key."""
+    def _numbered(self, path: str) -> Iterator[tuple[int, list[str]]]:
+        """Runs of lines, with the first one's number. Redacted, or patterns could spell out a key."""
         with open_regular(path) as file:
-            codec = Codec.of(file.read(SAMPLE_BYTES))
+            codec = Codec.of(head := file.read(SAMPLE_BYTES))
             if codec is None and path != str(self.start):
                 return
             number, begun = 1, ""
-            for block in blocks(file, codec or Codec(), self.secrets):
-                lines = split_lines(block, self.secrets)
+            for block in blocks(
+                io.BytesIO(head) if len(head) < SAMPLE_BYTES else file, codec or Codec(), self.secrets
+            ):
+                lines, _ = split_lines(block, self.secrets)
+                lines = lines if block.isascii() else [composed(line) for line in lines]
                 lines[0] = begun + lines[0]
                 begun = lines.pop()
-                yield from ((n, line.removesuffix("\n")) for n, line in enumerate(lines, number) if line)
+                yield number, lines
                 number += len(lines)
                 if len(begun) > _LONGEST_LINE:
-                    yield number, begun
+                    yield number, [begun]
                     begun = begun[-_SHOWN:]
             if begun:
-                yield number, begun
+                yield number, [begun]
 
 
 def _excerpt(line: str, at: int) -> str:
@@ -104,7 +113,7 @@ def main() -> None:
     faulthandler.dump_traceback_later(query.seconds + 5, exit=True)
     room = query.room
     try:
-        for line in itertools.islice(query.lines(), query.offset, None):
+        for line in map(query.secrets.redact, itertools.islice(query.lines(), query.offset, None)):
             sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
             sys.stdout.buffer.flush()
             if (room := room - len(line) - 1) < 0:

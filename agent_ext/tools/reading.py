@@ -85,12 +85,15 @@ def _parts(context: Context, text: Iterator[str], first: int) -> Iterator[tuple[
     """Redacted lines from `first` on, with their numbers. A long line comes in several parts."""
     number, last = 1, 0
     for block in text:
-        if context.stopped.is_set():
+        # A real wait: between quick reads, the event loop would never win the GIL.
+        if context.stopped.wait(0.0001):
             raise ToolError("Stopped.")
         ends = line_ends(block)
         if number + ends >= first:
-            lines = enumerate(split_lines(block, context.run.secrets), number)
-            yield from ((n, line) for n, line in lines if n >= first and line)
+            lines, joined = split_lines(block, context.run.secrets)
+            for index in range(max(0, first - number), len(lines)):
+                if part := lines[index] + "\n" * (index < len(lines) - 1 and index not in joined):
+                    yield number + index, part
         number += ends
         last = number - block.endswith(("\n", "\r")) if block else last
     if first > max(last, 1):

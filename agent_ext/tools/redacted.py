@@ -45,14 +45,18 @@ def blocks(file: BinaryIO, codec: Codec, secrets: Secrets) -> Iterator[str]:
     yield text + decoder.decode(b"", final=True)
 
 
+def unix(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
 def line_ends(text: str) -> int:
     return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
 
 
-def split_lines(block: str, secrets: Secrets) -> list[str]:
-    """Redact a block and split it into lines that end in LF, but for the last, which may be empty.
+def split_lines(block: str, secrets: Secrets) -> tuple[list[str], set[int]]:
+    """Redact a block and split it at line ends, so that the last line is unfinished and may be empty.
 
-    A secret of several lines is followed by empty strings, so that later lines keep their numbers.
+    Lines keep their numbers. Those whose ends were lost within a secret are given by index.
     """
     text = secrets.redact(block)
     if text != block and line_ends(text) != line_ends(block):
@@ -60,8 +64,11 @@ def split_lines(block: str, secrets: Secrets) -> list[str]:
         hidden = secrets.restore("\ud800".join(found), block).split("\ud800")
         spans = dict(zip(found, map(line_ends, hidden), strict=True))
         text = PLACEHOLDER.sub(lambda match: match[0] + "\ud800\n" * spans[match[0]], text)
-    *lines, last = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return [line[:-1] if line.endswith("\ud800") else line + "\n" for line in lines] + [last]
+    lines = unix(text).split("\n")
+    if "\ud800" not in text:
+        return lines, set()
+    joined = {index for index, line in enumerate(lines) if line.endswith("\ud800")}
+    return [line.removesuffix("\ud800") for line in lines], joined
 
 
 def restored(text: str, original: str, secrets: Secrets) -> str:

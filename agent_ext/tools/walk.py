@@ -3,6 +3,7 @@
 import fnmatch
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -83,9 +84,14 @@ def _is_bulk(path: str) -> bool:
     return os.path.basename(path) in _BULK or any(os.path.exists(f"{path}/{n}") for n in _ENVIRONMENT_SIGNS)
 
 
+def composed(text: str) -> str:
+    """With each accent joined to its letter, as a model writes it and macOS often doesn't."""
+    return unicodedata.normalize("NFC", text)
+
+
 def glob_matcher(glob: str) -> Callable[[str], bool]:
     """In any case. With no slash it matches names at any depth; `**` and `{a,b}` work as in a shell."""
-    globs = [glob]
+    globs = [composed(glob)]
     for waiting in globs:
         if len(globs) > _MAX_GLOBS or len(glob) > 1000:
             raise ToolError("The glob is too long, or has too many alternatives. Use a simpler one.")
@@ -94,7 +100,7 @@ def glob_matcher(glob: str) -> Callable[[str], bool]:
                 waiting[: braces.start()] + part + waiting[braces.end() :] for part in braces[1].split(",")
             ]
     patterns = [_segments(glob) for glob in globs]
-    return lambda name: any(_matches(pattern, name) for pattern in patterns)
+    return lambda name: any(_matches(pattern, composed(name)) for pattern in patterns)
 
 
 _Segments = list[re.Pattern[str] | None]

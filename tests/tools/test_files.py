@@ -54,6 +54,12 @@ async def test_an_edit_needs_one_match_unless_all_are_meant(call, describe, root
     assert (root / "f").read_text() == "\\1\n\t\\1\naaa\n"
 
 
+async def test_an_edit_of_too_many_places_is_left_to_code(describe, root):
+    (root / "f").write_text("x\n" * (files.MAX_OCCURRENCES + 1))
+    with pytest.raises(ToolError, match="use code"):
+        await describe(edit_file, path="f", old="x", new="y", all=True)
+
+
 async def test_a_write_that_cannot_work_fails_before_anyone_is_asked(describe, root, monkeypatch):
     monkeypatch.setattr(files, "MAX_EDIT_BYTES", 100)
     (root / "locked").touch(0o444)

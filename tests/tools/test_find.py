@@ -104,6 +104,14 @@ async def test_grep_filters_shows_surroundings_and_cuts_long_lines(call, root):
     assert await lines(call, grep, pattern="zoë") == [f"b.js:1:…{'x' * 100}zoë{'y' * 197}…"]
 
 
+async def test_accents_are_found_however_they_are_stored(call, root):
+    (root / "Zoe\u0308.txt").write_text("Zu\u0308rich")
+    assert await lines(call, search, pattern="zoë") == ["Zoe\u0308.txt"]
+    assert await lines(call, grep, pattern="Zürich", glob="Zoë*") == ["Zoe\u0308.txt:1:Zürich"]
+    await call(files.edit_file, path="Zoe\u0308.txt", old="Zürich", new="Bern")
+    assert (root / "Zoe\u0308.txt").read_text() == "Bern"
+
+
 async def test_grep_cannot_spell_out_a_key(call, root, key):
     (root / "f").write_text(f"k={key}\n-----BEGIN PRIVATE KEY-----\nMIIE\n-----END PRIVATE KEY-----\nlast\n")
     assert await lines(call, grep, pattern=f"k={key[:3]}|MIIE|last") == ["f:5:last"]

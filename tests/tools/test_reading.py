@@ -62,6 +62,7 @@ async def test_a_page_of_a_huge_file_reads_only_its_beginning(call, root):
     [
         *(("a,b\nZoë,1\n", encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
         ("# coding: latin-1\nx = 'é'\n", "utf-8"),
+        ("A stray NUL, as fixed-width exports leave them, is text\0\n", "utf-8"),
         ("+/v8 is not UTF-7\n", "utf-8"),
         ("name,city\nJosé,São Paulo\nZoë,Zürich\n", "cp1252"),
         ("café = 1\n", "cp1252"),

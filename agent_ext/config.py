@@ -53,6 +53,17 @@ class ToolSettings(HasTraits):
         return None
 
 
+class WebSettings(HasTraits):
+    seconds = Float(30, min=0.01, help="One request, or one step in the browser.")
+    response_bytes = Int(20_000_000, min=1, help="One response, also once it is decompressed.")
+    search = Enum(("duckduckgo", "searxng", "brave"), "duckduckgo", help="The service behind `web_search`.")
+    duckduckgo_url = Unicode("https://html.duckduckgo.com/html/", help="DuckDuckGo's plain HTML page.")
+    searxng_url = Unicode(help="The address of a SearXNG instance that has the `json` format on.")
+    brave_url = Unicode("https://api.search.brave.com/res/v1/web/search", help="Brave's web search API.")
+    brave_api_key = Unicode(help="Best given as `${VARIABLE}`; default: BRAVE_API_KEY.")
+    chromium = Unicode(help="The browser's program; default: on PATH, else Playwright's own.").tag(path=True)
+
+
 class Limits(HasTraits):
     rounds = Int(50, min=1, help="Model replies in one run.")
     run_seconds = Float(None, min=0, allow_none=True, help="Time for one run.")
@@ -78,6 +89,7 @@ class Settings(HasTraits):
     ca_bundle = Unicode(help="A PEM file of further certificate authorities to trust.").tag(path=True)
     providers: "List[ProviderSettings]" = List(Instance(ProviderSettings), help="Model services.")
     tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
+    web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")
     limits: Limits = _section(Limits, "Where the agent stops.")
 
     environ: dict[str, str]

@@ -162,7 +162,7 @@ def _files_under(environ: object) -> list[Path]:
 
 
 def secrets_of(settings: Settings, *more: str) -> Secrets:
-    keys = [provider.api_key for provider in settings.providers]
+    keys = [settings.web.brave_api_key, *(provider.api_key for provider in settings.providers)]
     headers = {k.replace("-", "_"): v for p in settings.providers for k, v in p.headers.items()}
     bearers = [
         value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value

@@ -9,6 +9,7 @@ import inspect
 import threading
 import typing
 from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -56,6 +57,8 @@ class Surroundings(Protocol):
     state: dict[str, Any]
     overflow: dict[int, str]
     """The whole text of the latest results that were cut."""
+    cleanups: AsyncExitStack
+    """Unwound when the session closes in this process, or moves to another workspace."""
 
     @property
     def language(self) -> str:

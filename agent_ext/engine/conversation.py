@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
+from contextlib import AsyncExitStack
 from typing import Any
 
 from msgspec.structs import replace
@@ -42,6 +43,7 @@ class Conversation:
         self.grants: set[str] = set()
         self.state: dict[str, Any] = {}
         self.overflow: dict[int, str] = {}
+        self.cleanups = AsyncExitStack()
         self.variables: dict[str, str] = {}
         """As the model was last told."""
         self.told: set[str] = set()
@@ -132,3 +134,4 @@ class Conversation:
         if self.scratch:
             scratch, self.scratch = self.scratch, None
             await scratch.close()
+        await self.cleanups.aclose()

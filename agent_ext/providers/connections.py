@@ -1,24 +1,20 @@
-"""HTTP to model services: kept-alive connections, proxies and certificate authorities."""
+"""HTTP to model services, over kept-alive connections."""
 
 from __future__ import annotations
 
 import asyncio
 import base64
-import importlib
 import ssl
-import urllib.request
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
-from urllib.parse import urlsplit
 
 from .. import __version__
 from ..config import Settings
-from ..errors import ConfigError
+from ..network import Network, is_loopback, tls_error, untrusted
 from . import codec
-from .endpoints import Endpoint, is_loopback
+from .endpoints import Endpoint
 from .failures import Failure, reported
 
 if TYPE_CHECKING:
@@ -59,56 +55,13 @@ async def read(response: httpx.Response) -> bytes:
 class Connections:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._network = Network(settings)
         self._routes: dict[str, _Route] = {}
         self._opening = asyncio.Lock()
         self._closed = False
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        import certifi
-
-        context = ssl.create_default_context()
-        context.load_verify_locations(certifi.where())
-        bundles = {name: self._settings.environ.get(name) for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")}
-        for name, path in (bundles | {"`ca_bundle`": self._settings.ca_bundle}).items():
-            try:
-                if path:
-                    context.load_verify_locations(path)
-            except OSError as error:
-                raise ConfigError(f"{name} must name a PEM file, but {path}: {error.strerror}.") from None
-        return context
-
-    def _proxy(self, url: str) -> str | None:
-        if is_loopback(url):
-            return None
-        proxies, parts = urllib.request.getproxies(), urlsplit(url)
-        for scheme in ("http", "https", "all", "no"):
-            for name in (f"{scheme.upper()}_PROXY", f"{scheme}_proxy"):
-                if value := self._settings.environ.get(name):
-                    proxies[scheme] = value
-        proxy = proxies.get(parts.scheme) or proxies.get("all")
-        if not proxy or urllib.request.proxy_bypass_environment(parts.netloc.rpartition("@")[2], proxies):  # type: ignore[attr-defined]
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
-
     def _open(self, url: str) -> _Route:
-        """Runs in a thread: the imports and the certificates take a tenth of a second."""
-        import httpx
-
-        importlib.import_module("anyio._backends._asyncio")
-        proxy = self._proxy(url)
-        secure = url.lower().startswith("https") or proxy
-        tls = self._tls if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        limits = httpx.Limits(keepalive_expiry=60)
-        try:
-            via = proxy and httpx.Proxy(proxy, ssl_context=tls if proxy.startswith("https") else None)
-            connect = partial(httpx.AsyncHTTPTransport, verify=tls, limits=limits, proxy=via or None)
-            return _Route(connect, bool(proxy), [connect()])
-        except (ImportError, ValueError, httpx.InvalidURL):
-            raise ConfigError(
-                "The proxy can't be used. HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take http://HOST:PORT, "
-                "or socks5://HOST:PORT after `pip install httpx[socks]`."
-            ) from None
+        return _Route(self._network.connector(url), bool(self._network.proxy(url)))
 
     @asynccontextmanager
     async def request(
@@ -200,19 +153,14 @@ def _unreachable(error: Exception, endpoint: Endpoint, proxied: bool, seconds: f
     import httpx
 
     who = f"{endpoint.label} at {endpoint.address}"
-    cause: BaseException | None = error
-    while cause is not None:
-        if isinstance(cause, ssl.SSLCertVerificationError):
-            return Failure(
-                f"The certificate of {who} isn't trusted: {cause.verify_message}. For a private "
-                "authority, set `ca_bundle` in agent.yaml, or SSL_CERT_FILE, to its PEM file."
-            )
-        if isinstance(cause, ssl.SSLError) and isinstance(error, httpx.ConnectError):
-            return Failure(
-                f"TLS with {who} failed: {cause.reason}. Check http or https in {endpoint.url_setting}.",
-                passing=isinstance(cause, ssl.SSLEOFError),
-            )
-        cause = cause.__cause__ or cause.__context__
+    cause = tls_error(error)
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return Failure(untrusted(who, cause))
+    if cause and isinstance(error, httpx.ConnectError):
+        return Failure(
+            f"TLS with {who} failed: {cause.reason}. Check http or https in {endpoint.url_setting}.",
+            passing=isinstance(cause, ssl.SSLEOFError),
+        )
     if isinstance(error, httpx.ProxyError):
         return Failure(f"The proxy refused the way to {who}: {error}. Check HTTPS_PROXY and NO_PROXY.")
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):

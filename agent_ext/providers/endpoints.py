@@ -1,7 +1,6 @@
 """Where a provider is and how to call it: its preset, the environment and the settings, laid together."""
 
 import difflib
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -10,18 +9,11 @@ from urllib.parse import urlsplit
 
 from ..config import ModelSettings, ProviderSettings, Settings
 from ..errors import ConfigError
+from ..network import is_loopback
 from .presets import PRESETS, Preset
 
 _TEXT_ONLY = re.compile(r"gpt-oss|gpt-3\.5|o[13]-mini|deepseek-(chat|reasoner|r1|v3|v4-pro)|codestral", re.I)
 _HEADER_TEXT = re.compile(r"[ -~]*")
-
-
-def is_loopback(url: str) -> bool:
-    host = urlsplit(url).hostname or ""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @dataclass(frozen=True)

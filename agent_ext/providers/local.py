@@ -9,9 +9,10 @@ from typing import Any
 import msgspec
 
 from ..api import ModelView
+from ..network import is_loopback
 from . import codec
 from .connections import Connections, chunks
-from .endpoints import Endpoint, Target, is_loopback
+from .endpoints import Endpoint, Target
 from .failures import Failure, reported
 
 ENOUGH_CONTEXT = 16_000

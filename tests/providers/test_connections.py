@@ -7,7 +7,7 @@ import trustme
 
 from agent_ext.config import Settings
 from agent_ext.errors import ConfigError, ProviderError
-from agent_ext.providers.connections import Connections
+from agent_ext.network import Network
 from tests.model_server import ModelServer
 
 
@@ -71,7 +71,7 @@ async def test_https_goes_through_the_proxy(talk, private, monkeypatch):
 def test_no_proxy_and_loopback_go_direct(monkeypatch):
     monkeypatch.setenv("ALL_PROXY", "http://proxy.test:3128")
     monkeypatch.setenv("NO_PROXY", "other.test, .lab.test")
-    proxy = Connections(Settings())._proxy
+    proxy = Network(Settings()).proxy
     assert proxy("https://models.test/v1") == "http://proxy.test:3128"
     for host in ("gpu.lab.test:8000", "localhost:1", "127.0.0.2", "[::1]:80"):
         assert proxy(f"http://{host}/v1") is None

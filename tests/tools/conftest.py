@@ -1,3 +1,4 @@
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,6 +21,7 @@ class Run:
     secrets: Secrets = field(default_factory=Secrets)
     state: dict[str, Any] = field(default_factory=dict)
     overflow: dict[int, str] = field(default_factory=dict)
+    cleanups: AsyncExitStack = field(default_factory=AsyncExitStack)
     language: str = "python"
 
     async def kernel(self):

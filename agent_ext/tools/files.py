@@ -161,7 +161,7 @@ def _plan_edit(context: Context, path: str, old: str, new: str, all: bool) -> _R
             [sought, unicodedata.normalize("NFC", sought), unicodedata.normalize("NFD", sought)]
         )
         found = (_occurrences(text, form, overlapping=not all) for form in forms)
-        spans = next((some for some in found if some), None)
+        spans: list[tuple[int, int]] = next(filter(None, found), [])
         if not spans:
             raise ToolError(f"`old` is not in {path}. {_hint(text, old)}")
         if len(spans) > 1 and not all:

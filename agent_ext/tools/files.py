@@ -185,7 +185,7 @@ def _occurrences(text: str, old: str, overlapping: bool) -> list[tuple[int, int]
     plain, old = unix(text), unix(old)
     inside = {i for match in PLACEHOLDER.finditer(plain) for i in range(match.start() + 1, match.end())}
     shortened = [match.start() - count for count, match in enumerate(re.finditer("\r\n", text))]
-    spans = []
+    spans: list[tuple[int, int]] = []
     at = plain.find(old)
     while at >= 0:
         if len(spans) == MAX_OCCURRENCES:

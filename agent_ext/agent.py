@@ -20,6 +20,8 @@ from .engine.job import Parts
 from .engine.routing import Stream
 from .errors import BadRequest, RunFailed
 from .events import AgentEnd, Answer, Event, Request
+from .harness.audit import AuditSink
+from .harness.hooks import checked
 from .harness.policy import Policy
 from .interfaces import Model, Provider, Store, Trimmer
 from .messages import Options, well_formed
@@ -42,7 +44,9 @@ class Agent:
             Default: ask at the terminal or under the cell, and decline where there is neither.
         max_rounds: The most model replies in one run.
         state: The dictionary that tools see as `context.state`.
-        store, policy, trimmer: Replace the built-in ones.
+        store, policy, trimmer, audit: Replace the built-in ones.
+        hooks: Objects with any of `before_prompt`, `before_tool`, `after_tool` and `at_end`.
+        private: Give the model code, names, types and shapes, and no data.
         options: `temperature`, `reasoning_effort`, `max_output_tokens`, `stream`.
     """
 
@@ -60,6 +64,9 @@ class Agent:
         store: Store | None = None,
         policy: Policy | None = None,
         trimmer: Trimmer | None = None,
+        audit: AuditSink | None = None,
+        hooks: Iterable[object] = (),
+        private: bool = False,
         **options: Any,
     ) -> None:
         self.state = {} if state is None else state
@@ -86,7 +93,9 @@ class Agent:
             if model is None or isinstance(model, str)
             else Model(f"python/{type(model).__name__}", model)
         )
-        self._parts = Parts(own, policy=policy, trimmer=trimmer)
+        self._parts = Parts(
+            own, policy=policy, trimmer=trimmer, audit=audit, hooks=[*map(checked, hooks)], private=private
+        )
         self._client = local.LocalClient(store) if store else local.shared()
         self._opening = asyncio.Lock()
         self._finalizer: Callable[[], Any] = lambda: None

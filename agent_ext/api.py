@@ -30,6 +30,7 @@ class Input(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 class NewSession(Input, frozen=True):
     workspace: Name | None = None
+    """A named workspace, or a directory. With neither this nor a notebook, an outputs folder."""
     notebook: Name | None = None
     """A path under the server's root. With no `workspace`, the session works in its directory."""
     kernel_id: Name | None = None
@@ -46,6 +47,7 @@ class SessionChange(Input, frozen=True):
     scope: Name | UnsetType | None = UNSET
     tools: tuple[Name, ...] | UnsetType | None = UNSET
     workspace: Name | UnsetType | None = UNSET
+    private: bool | UnsetType = UNSET
 
 
 class Caller(Input, frozen=True):
@@ -115,6 +117,8 @@ class SessionView(Session, frozen=True, kw_only=True):
     run_id: str | None
     """The run in progress. Its turn has the same id, and its events tell it from the start."""
     context_window: int | None
+    files: list[str]
+    """What it wrote to its outputs folder, by the names that the `files` route takes."""
 
 
 class Sessions(Struct, frozen=True):
@@ -165,6 +169,52 @@ class Pull(Input, frozen=True):
     model: Name
 
 
+class NamedWorkspace(Input, frozen=True):
+    path: Name
+    name: Annotated[str, Meta(max_length=100)] = ""
+    """Default: the directory's."""
+    tools: tuple[Name, ...] | None = None
+    """The only tools that may be used in it."""
+
+
+class NamedWorkspaces(Struct, frozen=True):
+    workspaces: list[NamedWorkspace]
+    outside_allowed: bool
+
+
+class Grant(Struct, frozen=True):
+    """An approval for good, in one workspace."""
+
+    workspace: str
+    tool: str
+    effects: str
+    target: str
+    """The exact command, host or paths; empty for whatever the tool does with those effects."""
+
+
+class Grants(Struct, frozen=True):
+    grants: list[Grant]
+
+
+class AuditEntry(Struct, frozen=True):
+    user: str
+    model: str
+    session_id: str
+    run_id: str
+    workspace: str
+    time: float = 0.0
+    call_id: str = ""
+    tool: str = ""
+    effects: tuple[str, ...] = ()
+    target: str = ""
+    decision: str = ""
+    outcome: str = ""
+
+
+class Audit(Struct, frozen=True):
+    entries: list[AuditEntry]
+
+
 class Item(Struct, frozen=True):
     name: str
     description: str
@@ -179,6 +229,8 @@ class Catalogue(Struct, frozen=True):
     scopes: list[ScopeView]
     default_scope: str
     commands: list[Item]
+    always_private: bool
+    """The settings put every session in privacy mode."""
 
 
 class UsageReport(Struct, frozen=True):

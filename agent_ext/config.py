@@ -64,6 +64,16 @@ class WebSettings(HasTraits):
     chromium = Unicode(help="The browser's program; default: on PATH, else Playwright's own.").tag(path=True)
 
 
+class Rule(HasTraits):
+    decision = Enum(("allow", "ask", "deny"), None, allow_none=True, help="`deny` wins, then `ask`.").tag(
+        required=True
+    )
+    tool = Unicode(help="A tool's name, or a glob; default: every tool.")
+    path = Unicode(help="A glob within the workspace. With no slash, a name at any depth.")
+    command = Unicode(help="The words that a command begins with, each a glob.")
+    host = Unicode(help="A host, with or without its port, or a glob.")
+
+
 class Limits(HasTraits):
     rounds = Int(50, min=1, help="Model replies in one run.")
     run_seconds = Float(None, min=0, allow_none=True, help="Time for one run.")
@@ -87,6 +97,12 @@ class Settings(HasTraits):
     load_magics = Bool(True, help="Whether the server's kernels start with `%agent` loaded.")
     find_local_servers = Bool(True, help="Whether to look for Ollama, llama.cpp and vLLM on this machine.")
     ca_bundle = Unicode(help="A PEM file of further certificate authorities to trust.").tag(path=True)
+    privacy = Bool(False, help="The model gets code, names, types and shapes, and never data.")
+    outside_workspaces = Bool(True, help="Whether a workspace may lie outside the server's root.")
+    rules: "List[Rule]" = List(
+        Instance(Rule), help="What is allowed, asked or denied. Every file's rules count."
+    )
+    hooks: "List[str]" = List(Unicode().tag(path=True), help="Python files that define lifecycle hooks.")
     providers: "List[ProviderSettings]" = List(Instance(ProviderSettings), help="Model services.")
     tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
     web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")

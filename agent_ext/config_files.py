@@ -81,6 +81,8 @@ def _merge(weak: Any, strong: Any, key: str = "") -> Any:
             {str(p.get("name") if isinstance(p, dict) else p): p for p in side} for side in (weak, strong)
         ]
         return list(_merge(named[0], named[1]).values())
+    if key in ("rules", "hooks") and isinstance(weak, list) and isinstance(strong, list | None):
+        return weak + (strong or [])
     return strong
 
 

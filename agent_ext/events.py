@@ -77,6 +77,7 @@ class Request(Event):
     language: str = ""
     options: tuple[str, ...] = ()
     """The decisions on offer, or suggested answers to a question."""
+    dangerous: bool = False
     buttons: bool = False
     """The notebook is open in a page that can answer this under a busy cell."""
 
@@ -141,6 +142,8 @@ class AgentEnd(Event):
     usage: Usage
     error: str = ""
     """Why the run failed, or which limit it met."""
+    files: tuple[str, ...] = ()
+    """What it wrote to the session's outputs folder, by the names that the `files` route takes."""
 
 
 AnyEvent = (

@@ -18,6 +18,8 @@ import traceback
 from typing import Any
 
 BUDGET = 6000
+DATA = "\n--- output ---\n"
+"""In a message's context, what comes before this is code, and all that privacy mode passes on."""
 MAX_VARIABLES = 5000
 COLUMNS = 40
 SAMPLE_ROWS = 100_000
@@ -239,7 +241,8 @@ def last_error() -> str:
         stack = stack.tb_next
     file = stack.tb_frame.f_code.co_filename if stack else getattr(error, "filename", "")
     trace = "".join(traceback.format_exception(type(error), error, stack)).replace(file or "<cell>", "<cell>")
-    return f"The cell:\n{''.join(linecache.getlines(file or ''))[:BUDGET]}\n{trace[-BUDGET:]}"
+    source = "".join(linecache.getlines(file or ""))[:BUDGET]
+    return f"{type(error).__name__} in this cell:\n{source}{DATA}{trace[-BUDGET:]}"
 
 
 def as_json(function: str, *arguments: str) -> str:

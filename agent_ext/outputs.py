@@ -108,5 +108,10 @@ def told(outputs: list[Json]) -> ToolResult:
             parts.append(_DATA_URL.sub("base64,…", plain(_joined(data[kind]))))
         else:
             parts.append(f"[{', '.join(data)} output]")
-    failed = any(output.get("output_type") == "error" for output in outputs)
-    return ToolResult("\n".join(part.rstrip("\n") for part in parts), tuple(images), failed)
+    errors = [output["ename"] for output in outputs if output.get("output_type") == "error"]
+    return ToolResult(
+        "\n".join(part.rstrip("\n") for part in parts),
+        tuple(images),
+        bool(errors),
+        outline=f"It raised {errors[0]}." if errors else "It ran.",
+    )

@@ -26,6 +26,7 @@ class Session(Struct, frozen=True, kw_only=True):
     model: str | None = None
     scope: str | None = None
     tools: tuple[str, ...] | None = None
+    private: bool = False
     head: str | None = None
     """The turn that the next one continues."""
     created: float = field(default_factory=time.time)

@@ -43,7 +43,7 @@ def _is_word(value: str) -> bool:
 
 
 def _placeholder(secret: str) -> str:
-    # Two bytes tell a file's secrets apart, and are too few to confirm a guess at one.
+    # Two bytes usually tell a file's secrets apart, and are too few to confirm a guess at one.
     return f"[redacted:{hashlib.blake2b(secret.encode(errors='replace'), digest_size=2).hexdigest()}]"
 
 

@@ -55,6 +55,8 @@ class Surroundings(Protocol):
     settings: Settings
     secrets: Secrets
     state: dict[str, Any]
+    private: bool
+    """Privacy mode: the model may learn code, names, types and shapes, and no data."""
     overflow: dict[int, str]
     """The whole text of the latest results that were cut."""
     cleanups: AsyncExitStack
@@ -85,10 +87,12 @@ class Context:
     """Set when the call is cancelled. A thread can't be killed, so a long synchronous tool checks this."""
     authorise: Callable[[Action], Awaitable[None]] = _nobody
     """Put a further step, such as a redirect to another host, through the gate. Raises `Refused`."""
+    restricted: Workspace | None = None
 
     @property
     def workspace(self) -> Workspace:
-        return self.run.workspace
+        """With the user's path rules for this tool."""
+        return self.restricted or self.run.workspace
 
     @property
     def settings(self) -> Settings:
@@ -170,11 +174,11 @@ class Tool:
     async def action(self, context: Context, arguments: Json) -> Action:
         if self.describe is None:
             return Action(frozenset([self.effect] if self.effect else []))
-        return await _call(self.describe, context, **arguments)  # type: ignore[no-any-return]
+        return await invoke(self.describe, context, **arguments)  # type: ignore[no-any-return]
 
     async def run(self, context: Context, arguments: Json) -> ToolResult:
         contexts = dict.fromkeys(self._signature[1], context)
-        return as_result(await (self.call or _call)(self.function, **arguments, **contexts))
+        return as_result(await (self.call or invoke)(self.function, **arguments, **contexts))
 
 
 Call = Callable[..., Awaitable[Any]]
@@ -182,7 +186,7 @@ Watcher = Callable[[Context, Action, Callable[[], Awaitable[ToolResult]]], Await
 """Wraps the execution of every approved call, and must await it."""
 
 
-async def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if inspect.iscoroutinefunction(function):
         return await function(*args, **kwargs)
     return await asyncio.to_thread(function, *args, **kwargs)

@@ -2,9 +2,21 @@
 
 import os
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .errors import Refused, ToolError
+
+
+def matches(relative: str, glob: str) -> bool:
+    """In any case, and with all that lies below a match. A glob with no slash is a name at any depth."""
+    path, glob = (
+        f"/{relative}/".casefold(),
+        glob.casefold().removeprefix("./").removesuffix("/**").rstrip("/"),
+    )
+    if "/" not in glob:
+        return any(fnmatchcase(name, glob) for name in path.split("/") if name)
+    return fnmatchcase(path, "/" + glob.lstrip("/").replace("**/", "*") + "/*")
 
 
 @dataclass(frozen=True)
@@ -13,6 +25,10 @@ class Workspace:
     """With symbolic links resolved."""
     protected: tuple[Path, ...] = ()
     """The extension's own data and configuration, resolved likewise."""
+    barred: tuple[str, ...] = ()
+    """Globs that the user's rules deny."""
+    veiled: tuple[str, ...] = ()
+    """Globs that their rules ask about. They count as hidden."""
 
     def resolve(self, path: str | Path) -> Path:
         """Where a path really leads. Raises `Refused` if that is out of bounds."""
@@ -22,6 +38,8 @@ class Workspace:
             raise ToolError(f"{str(path)!r} is not a valid path: {error}.") from None
         if not real.is_relative_to(self.root):
             raise Refused(f"{path} is outside the workspace. Use a path inside it, relative to its root.")
+        if self._among(real, self.barred):
+            raise Refused(f"A rule in the user's settings forbids this tool to touch {path}.")
         if self.protects(real):
             raise Refused(
                 f"{path} belongs to the agent's own data or configuration, which no tool may touch."
@@ -30,10 +48,23 @@ class Workspace:
 
     def protects(self, real: Path) -> bool:
         # A workspace may itself lie within the data directory, as the outputs folder does.
-        return any(real.is_relative_to(p) and p not in self.root.parents for p in self.protected)
+        own = any(real.is_relative_to(p) and p not in self.root.parents for p in self.protected)
+        return own or self._among(real, self.barred)
 
     def hides(self, real: Path) -> bool:
-        return any(part.startswith(".") for part in real.relative_to(self.root).parts)
+        dotted = any(part.startswith(".") for part in real.relative_to(self.root).parts)
+        return dotted or self._among(real, self.veiled)
+
+    def screens(self, real: str, start: Path) -> bool:
+        """Whether a rule keeps a path out of a search that was allowed to begin at `start`."""
+        if not (self.barred or self.veiled):
+            return False
+        veiled = tuple(glob for glob in self.veiled if not self._among(start, (glob,)))
+        return self._among(Path(real), self.barred + veiled)
+
+    def _among(self, real: Path, globs: tuple[str, ...]) -> bool:
+        inside = bool(globs) and real != self.root and real.is_relative_to(self.root)
+        return inside and any(matches(self.relative(real), glob) for glob in globs)
 
     def relative(self, real: Path) -> str:
         return real.relative_to(self.root).as_posix()

@@ -1,14 +1,14 @@
 """Slash commands, defined once for every face. One returns its answer, or a prompt to run in its place."""
 
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from msgspec.structs import replace
 
 from ..api import Prompt
 from ..errors import BadRequest, ConfigError, Conflict
 from ..harness.policy import SCOPES
-from ..messages import Usage
+from ..messages import Usage, visible
 from .job import Job
 
 Command = Callable[[Job, str], Awaitable[str | Prompt]]
@@ -30,6 +30,16 @@ def parse(message: str) -> tuple[Command, str] | None:
     return COMMANDS[match[1].lower()], (match[2] or "").strip()
 
 
+def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    """A Markdown table whose cells stay text, whatever they hold."""
+
+    def line(cells: Sequence[str]) -> str:
+        plain = (re.sub(r"[\\|`*_<>\[\]$&~]", r"\\\g<0>", " ".join(visible(cell).split())) for cell in cells)
+        return f"| {' | '.join(plain)} |"
+
+    return "\n".join([line(head), "|---" * len(head) + "|", *map(line, rows)])
+
+
 def require_idle(job: Job) -> None:
     if job.conversation.active:
         raise Conflict("A run is in progress. Stop it first.")
@@ -49,7 +59,7 @@ async def fix(job: Job, argument: str) -> Prompt:
     if not error:
         raise BadRequest("No cell has failed in this kernel, so there is nothing to fix.")
     message = f"Fix the last error. {argument}".strip()
-    return replace(job.prompt, message=message, context=f"{job.prompt.context}\n{error}".strip())
+    return replace(job.prompt, message=message, context=f"{error}\n{job.prompt.context}".strip())
 
 
 @command

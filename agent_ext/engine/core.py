@@ -64,13 +64,15 @@ class Engine:
     async def create_session(self, new: NewSession) -> Session:
         place = await self.host.locate(new.notebook, new.kernel_id)
         beside = place.notebook is not None and (new.workspace is None or new.kernel_id is not None)
-        workspace = str(
-            place.notebook.parent if place.notebook and beside else self.host.directory(new.workspace)
-        )
-        store = self.store
-        session = Session(
-            workspace=workspace, follows_notebook=beside or new.workspace is None, name=new.name
-        )
+        id, workspaces, store = new_id(), self.setup.workspaces, self.store
+        if place.notebook and beside:
+            workspace = str(place.notebook.parent)
+        elif new.workspace is not None or new.name:
+            workspace = str(workspaces.find(new.workspace))
+        else:
+            workspace = str(workspaces.outputs(id))
+        follows = beside or new.workspace is None
+        session = Session(id=id, workspace=workspace, follows_notebook=follows, name=new.name)
         if not new.name:
             await store.write(session)
             return session
@@ -176,6 +178,10 @@ class Engine:
             ):
                 spare -= 1
                 await self.close_session(id)
+
+    @property
+    def runs(self) -> list[Run]:
+        return list(self._runs.values())
 
     def run(self, run_id: str) -> Run:
         if run_id not in self._runs:

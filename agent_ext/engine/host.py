@@ -20,12 +20,10 @@ class Place:
 class Host:
     overrides: Mapping[str, Any] = {}
     """Settings from Jupyter's own configuration."""
+    root: Path | None = None
+    """Workspaces lie under this, unless they are registered."""
     secrets: tuple[str, ...] = ()
     own_kernel: Kernel | None = None
-
-    def directory(self, path: str | None) -> Path:
-        """Resolve a workspace that a client names, or give the default."""
-        return existing_directory(Path.cwd(), path or ".")
 
     async def locate(self, notebook: str | Path | None, kernel_id: str | None) -> Place:
         return Place(Path(notebook).resolve() if notebook else None, self.own_kernel if kernel_id else None)

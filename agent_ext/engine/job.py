@@ -11,13 +11,18 @@ from functools import partial
 from msgspec.structs import replace
 
 from .. import events
-from ..api import NOBODY, Prompt, mentions
+from ..api import NOBODY, AuditEntry, Prompt, mentions
 from ..errors import AgentError, BadRequest, Refused
 from ..events import Answer, Request
+from ..harness import audit, hooks
+from ..harness.approvals import IN_ADVANCE, Approvals
+from ..harness.audit import AuditSink
 from ..harness.gate import Gate
 from ..harness.policy import Policy
+from ..harness.rules import restricted
 from ..harness.trimming import halve
 from ..interfaces import Kernel, Model, Trimmer
+from ..introspect import DATA
 from ..loop import Loop
 from ..messages import Message, Stretch, Usage, well_formed
 from ..records import Status, Turn
@@ -25,11 +30,12 @@ from ..tooling import Context, Tool
 from .conversation import Conversation
 from .host import Host, Place
 from .kernels import CallerKernel, ScratchKernel
-from .prompting import CODE_ONLY, system_prompt, variable_changes
+from .prompting import CODE_ONLY, PRIVATE, system_prompt, variable_changes
 from .runs import Run, explain
 from .setup import Setup
 
 MENTION_CHARACTERS = 6_000
+EARLIER_TURNS = "Privacy mode is on, so the model doesn't see the turns from before it."
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,9 @@ class Parts:
     tools: Sequence[Tool] = ()
     policy: Policy | None = None
     trimmer: Trimmer | None = None
+    audit: AuditSink | None = None
+    hooks: Sequence[object] = ()
+    private: bool = False
     attended: bool = True
     """Somebody follows the events, and can answer."""
     queue: bool = False
@@ -56,8 +65,12 @@ class Job:
         self.prompt, self.place, self.parts = prompt, place, parts
         self.settings, self.secrets = setup.settings, setup.secrets
         self.state, self.overflow = conversation.state, conversation.overflow
+        self.cleanups = conversation.cleanups
         self.workspace = setup.workspace(conversation.session.workspace)
+        self.private = self.settings.privacy or conversation.session.private or parts.private
+        self.hooks = [*(file.functions for file in setup.hooks), *parts.hooks]
         self.run = Run(conversation.session.id)
+        self.run.calling_kernel = prompt.kernel_id if prompt.caller else None
         self._kernel = CallerKernel(prompt.caller, self.run.ask) if prompt.caller else place.kernel
 
     @property
@@ -74,7 +87,7 @@ class Job:
 
     async def ask(self, request: Request) -> Answer:
         if request.kind == "approval" and self.prompt.approve:
-            return Answer("once")
+            return IN_ADVANCE
         if not self.parts.attended or (request.kind == "approval" and self.prompt.approve is False):
             return Answer("deny", NOBODY)
         return await self.run.ask(request)
@@ -84,13 +97,24 @@ class Job:
         return self.parts.model or await self.setup.catalog.model(name, self.workspace.root)
 
     async def message(self, *context: str) -> Message:
+        self.prompt = replace(self.prompt, message=await self._hook("before_prompt", self.prompt.message))
         pointers = [await self._point_at(name) for name in mentions(self.prompt.message)]
         given = self.prompt.context or await self._replaced_context()
+        if self.private:
+            given = given.partition(DATA)[0] if DATA in given else ""
         added = "\n\n".join(filter(None, [*context, *pointers, given]))
         text, added, given = (
             self.secrets.redact(well_formed(t)) for t in (self.prompt.message, added, given)
         )
-        return Message("user", text, context=added, details={"context": given} if given else {})
+        return Message(
+            "user",
+            text,
+            context=added,
+            details={name: value for name, value in (("context", given), ("private", self.private)) if value},
+        )
+
+    async def _hook(self, moment: str, text: str) -> str:
+        return await hooks.apply(self.hooks, moment, Context(self), text)
 
     async def _replaced_context(self) -> str:
         """An edited or regenerated message is still about the cell that its button was pressed on."""
@@ -101,11 +125,14 @@ class Job:
 
     async def _point_at(self, name: str) -> str:
         if name in self.conversation.variables:
+            if self.private:
+                return f"@{name} is the variable {name}: {self.conversation.variables[name]}"
             with suppress(AgentError):
                 return f"@{name} is the variable {await (await self.kernel()).inspect(name)}"
         with suppress(AgentError, OSError, KeyError):
-            path = self.workspace.resolve(name)
-            if path.is_dir() or (path.exists() and self.workspace.hides(path)):
+            workspace = restricted(self.workspace, self.settings.rules, "read_file")
+            path = workspace.resolve(name)
+            if path.is_dir() or (path.exists() and (self.private or workspace.hides(path))):
                 return f"@{name} is a path in the workspace."
             reader = self.setup.tools["read_file"]
             text = (await reader.run(Context(self), reader.parse({"path": name, "limit": 60}))).text
@@ -135,12 +162,31 @@ class Job:
         scope = self.setup.scope(prompt.scope or session.scope)
         names = prompt.tools if prompt.tools is not None else session.tools
         tools = self.setup.offer(scope, names, self.parts.tools, reading=prompt.code_only)
+        if (allowed := self.setup.workspaces.allowed_tools(self.workspace.root)) is not None:
+            tools = {
+                name: tool for name, tool in tools.items() if name in allowed or tool in self.parts.tools
+            }
+        if not self.place.notebook:
+            self.setup.workspaces.admit(self.workspace.root)
         model = await self.model()
         system = system_prompt(
-            self.workspace.root, self.language, bool(tools), scope.guidance, self.settings.system_prompt
+            self.workspace.root,
+            self.language,
+            bool(tools),
+            scope.guidance,
+            PRIVATE if self.private else "",
+            self.settings.system_prompt,
         )
         specs = tuple(tool.spec for tool in tools.values())
-        gate = Gate(self, tools, self.parts.policy or scope.policy, self.run.emit, conversation.grants)
+        gate = Gate(
+            self,
+            tools,
+            Approvals(self, self.parts.policy or scope.policy, conversation.grants, self.setup.grants),
+            self.run.emit,
+            self.parts.audit or self.setup.audit,
+            AuditEntry(audit.user(), model.name, session.id, self.run.id, session.workspace),
+            self.hooks,
+        )
         fallback = self.settings.fallback_model
         loop = Loop(
             model,
@@ -157,10 +203,20 @@ class Job:
         )
         parent = await conversation.parent_of(prompt.replaces) if prompt.replaces else session.head
         await conversation.load(parent)
+        exposed = self.private and any(
+            m.role == "user" and "private" not in m.details for m in conversation.messages
+        )
+        if exposed:
+            conversation.variables = {}
+            self.overflow.clear()
         message = await self.message(*await self._situation())
         turn = Turn(id=self.run.id, session_id=session.id, parent_id=parent)
         await conversation.begin(turn, message)
+        if exposed:
+            await conversation.add(Message("compaction", EARLIER_TURNS, kept=(message,)))
         self.run.emit(events.AgentStart(session.id, message.content, model.name, model.context_window))
+        if exposed:
+            self.run.emit(events.Compaction(EARLIER_TURNS))
         if model.notice and model.notice not in conversation.told:
             conversation.told.add(model.notice)
             self.run.emit(events.Notice(model.notice))
@@ -175,6 +231,7 @@ class Job:
             async with asyncio.timeout(seconds) as deadline:
                 await self._confirm(confirmation)
                 status, why = await loop.run()
+                loop.text = await self._hook("at_end", loop.text)
         except asyncio.CancelledError:
             status, why = "cancelled", ""
         except Exception as error:
@@ -190,7 +247,10 @@ class Job:
             await _uninterrupted(self._close(loop, replace(turn, status=status, error=why, usage=usage)))
         except AgentError as error:
             status, why = "failed", str(error)
-        return events.AgentEnd(status, loop.text, usage, why)
+        workspaces, files = self.setup.workspaces, []
+        if self.workspace.root == workspaces.outputs(turn.session_id):
+            files = await asyncio.to_thread(workspaces.downloads, turn.session_id, turn.created - 0.02)
+        return events.AgentEnd(status, loop.text, usage, why, tuple(files))
 
     async def _confirm(self, confirmation: str) -> None:
         if confirmation and confirmation not in self.conversation.grants:

@@ -11,11 +11,12 @@ from msgspec import Meta
 from msgspec.structs import asdict, replace
 
 from .. import __version__, api, events
-from ..errors import AgentError, NotFound
+from ..errors import AgentError, Conflict, NotFound
 from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
+from . import governance  # noqa: F401
 from .commands import COMMANDS
 from .conversation import in_view
 from .core import Engine
@@ -82,6 +83,7 @@ async def catalogue(engine: Engine) -> api.Catalogue:
         ],
         setup.settings.scope,
         [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()],
+        setup.settings.privacy,
     )
 
 
@@ -97,7 +99,7 @@ async def list_sessions(
     engine: Engine, q: api.Name = "", workspace: api.Name | None = None, limit: Count = 200
 ) -> api.Sessions:
     """Sessions, newest first. `q` is looked for in titles and messages."""
-    directory = str(engine.host.directory(workspace)) if workspace else None
+    directory = str(engine.setup.workspaces.find(workspace)) if workspace else None
     return api.Sessions(await engine.store.sessions(workspace=directory, search=q, limit=limit))
 
 
@@ -134,6 +136,7 @@ async def read_session(engine: Engine, id: str) -> api.SessionView:
         turns=turns,
         run_id=run.id if run else None,
         context_window=window,
+        files=await asyncio.to_thread(engine.setup.workspaces.downloads, id),
     )
 
 
@@ -150,6 +153,8 @@ async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Se
     async with conversation.lock:
         await conversation.refresh()
         setup.offer(setup.scope(fields.get("scope")), fields.get("tools"))
+        if conversation.active and fields.keys() & {"private", "workspace"}:
+            raise Conflict("A run is in progress. Stop it first.")
         if fields.get("model"):
             fields["model"] = (
                 await setup.catalog.model(fields["model"], Path(conversation.session.workspace))
@@ -157,7 +162,10 @@ async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Se
         if "workspace" in fields:
             picked = fields.pop("workspace")
             fields["follows_notebook"] = picked is None
-            await engine.move(conversation, engine.host.directory(picked))
+            workspaces = setup.workspaces
+            await engine.move(
+                conversation, workspaces.outputs(id) if picked is None else workspaces.find(picked)
+            )
         await conversation.change(**fields)
         return conversation.session
 
@@ -233,7 +241,7 @@ async def list_mentions(
     """What `@` can point at: variables, cells and files whose names hold `q`."""
     place = await engine.host.locate(notebook, kernel_id)
     conversation = await engine.conversation(session) if session else None
-    root = place.notebook.parent if place.notebook else engine.host.directory(None)
+    root = place.notebook.parent if place.notebook else engine.setup.workspaces.find(None)
     if conversation and not (place.notebook and conversation.session.follows_notebook):
         root = Path(conversation.session.workspace)
     kernel = place.kernel or (conversation.scratch if conversation else None)

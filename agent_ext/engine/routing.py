@@ -6,6 +6,7 @@ import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
@@ -42,7 +43,8 @@ class Route:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
-        return re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", self.path))
+        """A parameter called `name` may hold slashes."""
+        return re.compile(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", self.path.replace("{name}", "(?P<name>.+)")))
 
     @cached_property
     def hints(self) -> dict[str, Any]:
@@ -117,7 +119,7 @@ def openapi() -> Json:
         for one in typing.get_args(kind) if Stream in typing.get_args(kind) else [kind]:
             if one is Stream:
                 media["text/event-stream"] = {"schema": schema(AnyEvent)}
-            elif one is bytes or getattr(one, "is_file", False):
+            elif one in (bytes, Path):
                 media["application/octet-stream"] = {}
             else:
                 media["application/json"] = {"schema": schema(one)}

@@ -8,13 +8,18 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
 
 from .. import config_files
+from ..api import Grant
 from ..errors import BadRequest, ConfigError
-from ..harness.policy import DEFAULT_TOOLS, SCOPES, Scope
+from ..harness.audit import AuditLog
+from ..harness.hooks import HookFile
+from ..harness.policy import SCOPES, Scope
+from ..list_file import ListFile
 from ..providers import Catalog
 from ..tooling import Tool
 from ..tools import built_in
 from ..workspace import Workspace
 from .host import Host
+from .workspaces import Workspaces
 
 
 class Setup:
@@ -31,9 +36,16 @@ class Setup:
             *jupyter_config_path(),
             jupyter_runtime_dir(),
         ]
+        own += self.settings.hooks
+        self.workspaces = Workspaces(self.settings, host)
+        self.grants = ListFile(Path(self.settings.data_dir, "grants.json"), Grant)
+        self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
+        self.hooks = [HookFile(path) for path in self.settings.hooks]
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)
 
     def workspace(self, root: str) -> Workspace:
+        if Path(root) == self.workspaces.outputs(Path(root).name):
+            os.makedirs(root, 0o700, exist_ok=True)
         if not os.path.isdir(root):
             raise BadRequest(f"The workspace {root} no longer exists. Restore it, or start a new session.")
         return Workspace(Path(root), self._protected)
@@ -48,7 +60,7 @@ class Setup:
     ) -> dict[str, Tool]:
         """The tools for a run: those named, or else the default ones, as far as the scope has them."""
         if names is None:
-            names = [name for name in DEFAULT_TOOLS if name in self.tools]
+            names = [name for name, tool in self.tools.items() if scope.starts_with(tool)]
         for name in names:
             if name not in self.tools:
                 if name in built_in():

@@ -1,25 +1,25 @@
-"""The one way from a model's call to its effect: validate, judge, ask, execute, redact, cap."""
+"""The one way from a call to its effect: validate, hooks, policy, approval, execute, redact, audit."""
 
 import asyncio
+import dataclasses
 import difflib
 import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
-import msgspec
 from msgspec.structs import replace
 
 from .. import events
+from ..api import AuditEntry
 from ..errors import AgentError, Refused, ToolError
 from ..loop import Emit, Prepared
-from ..messages import Json, ToolCall, ToolResult, visible, well_formed
-from ..outputs import MAX_IMAGE_BASE64
+from ..messages import Json, ToolCall, ToolResult, well_formed
 from ..tooling import Action, Context, Surroundings, Tool, Watcher
-from .policy import Policy
+from . import audit, hooks, results, rules
+from .approvals import Approvals, Declined
 
-KEPT_RESULTS = 20
-MAX_RESULT = 2_000_000
 MAX_PROGRESS = 200_000
 
 
@@ -27,22 +27,30 @@ MAX_PROGRESS = 200_000
 class Gate:
     run: Surroundings
     tools: Mapping[str, Tool]
-    policy: Policy
+    approvals: Approvals
     emit: Emit
-    grants: set[str]
-    """What the user has approved for the session."""
+    audit: audit.AuditSink
+    signature: AuditEntry
+    """What every audit entry of this run has in common."""
+    hooks: Sequence[object] = ()
     watchers: Sequence[Watcher] = ()
-    _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def prepare(self, call: ToolCall) -> Prepared:
-        context = Context(self.run, call.id, self._progress(call))
+        workspace = rules.restricted(self.run.workspace, self.run.settings.rules, call.name)
+        context = Context(self.run, call.id, self._progress(call), restricted=workspace)
+        discreet = True
         try:
             tool = self._find(call)
             arguments = tool.parse(call.arguments)
+            if self.hooks:
+                rewritten = await hooks.apply(
+                    self.hooks, "before_tool", context, dict(call.arguments), call.name
+                )
+                call, arguments = replace(call, arguments=rewritten), tool.parse(rewritten)
+            discreet = tool.discreet
             action = await tool.action(context, arguments)
         except Exception as error:
-            failure = self._finish(_failure(error))
-            return Prepared(lambda: asyncio.sleep(0, failure), parallel=True)
+            return Prepared(partial(self._turn_away, call, error, discreet), parallel=True)
         parallel = bool(action.effects) and action.effects <= {"read", "network"}
         return Prepared(partial(self._pass, call, tool, arguments, action, context), parallel)
 
@@ -56,58 +64,90 @@ class Gate:
             )
         return self.tools[call.name]
 
+    async def _turn_away(self, call: ToolCall, error: Exception, discreet: bool) -> ToolResult:
+        if isinstance(error, Refused):
+            with suppress(Exception):
+                await self._record(
+                    call, Action(), "refused", "not run", str(call.arguments.get("path", ""))[:300]
+                )
+        return self._finish(_failure(error), discreet or isinstance(error, Refused))
+
+    async def _authorise(self, call: ToolCall, action: Action) -> str:
+        try:
+            decision = await self.approvals.require(call, action)
+        except Refused as refusal:
+            await self._record(
+                call, action, "declined" if isinstance(refusal, Declined) else "refused", "not run"
+            )
+            raise
+        if action.effects - {"read"}:
+            await self._record(call, action, decision, "started")
+        return decision
+
     async def _pass(
         self, call: ToolCall, tool: Tool, arguments: Json, action: Action, context: Context
     ) -> ToolResult:
+        steps: list[tuple[Action, str]] = []
+
+        async def authorise(step: Action) -> None:
+            steps.append((step, await self._authorise(call, step)))
+
         try:
-            await self._authorise(call, action)
+            await authorise(action)
         except Exception as error:
-            return self._finish(_failure(error))
+            return self._finish(_failure(error), discreet=True)
+        outcome = "stopped"
+        try:
+            result = await self._execute(
+                call, tool, arguments, action, dataclasses.replace(context, authorise=authorise)
+            )
+            outcome = "failed" if result.is_error else "ok"
+            return result
+        finally:
+            # The effect has happened, so its result must not be lost to the audit's trouble.
+            with suppress(Exception):
+                for step, decision in steps:
+                    await self._record(call, step, decision, outcome)
+
+    async def _execute(
+        self, call: ToolCall, tool: Tool, arguments: Json, action: Action, context: Context
+    ) -> ToolResult:
         self.emit(events.ToolExecutionStart(call.id, call.name))
-        began = time.perf_counter()
+        began, discreet = time.perf_counter(), tool.discreet
         execute: Callable[[], Awaitable[ToolResult]] = partial(tool.run, context, arguments)
         for watcher in self.watchers:
             execute = partial(watcher, context, action, execute)
         try:
             result = await execute()
         except (Exception, SystemExit) as error:
-            result = _failure(error)
+            result, discreet = _failure(error), discreet or isinstance(error, Refused)
         finally:
             context.stopped.set()
-        return self._finish(
-            replace(result, details=result.details | {"seconds": time.perf_counter() - began})
-        )
-
-    async def _authorise(self, call: ToolCall, action: Action) -> None:
-        verdict = self.policy(call.name, action, self.run.workspace)
-        if verdict.decision == "deny":
-            raise Refused(f"Refused: this call {verdict.reason}.")
-        if verdict.decision == "allow":
-            return
-        # One at a time, so that an approval for the session covers the calls waiting behind it.
-        async with self._asking:
-            if call.name in self.grants:
-                return
-            shown = action.preview or msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
-            answer = await self.run.ask(
-                events.Request(
-                    "approval",
-                    call_id=call.id,
-                    name=call.name,
-                    arguments=call.arguments,
-                    text=visible(f"This call {verdict.reason}. {action.note}".strip()),
-                    preview=visible(self.run.secrets.redact(well_formed(shown))),
-                    language=action.language if action.preview else "json",
-                    options=("once", "session", "deny"),
-                )
+        details = result.details | {"seconds": time.perf_counter() - began}
+        try:
+            text = await hooks.apply(
+                self.hooks, "after_tool", context, result.text, call.name, call.arguments
             )
-            if answer.decision == "deny":
-                reason = (
-                    answer.text or "The user said no. Don't try it another way; ask what they would prefer."
-                )
-                raise Refused(f"Not approved, so not done (this call {verdict.reason}): {reason}")
-            if answer.decision == "session":
-                self.grants.add(call.name)
+        except AgentError as veto:
+            return self._finish(replace(_failure(veto), details={"seconds": details["seconds"]}), discreet)
+        return self._finish(replace(result, text=text, details=details), discreet)
+
+    async def _record(
+        self, call: ToolCall, action: Action, decision: str, outcome: str, target: str = ""
+    ) -> None:
+        target = self.run.secrets.redact(well_formed(target or audit.target(action, self.run.workspace)))
+        await self.audit(
+            replace(
+                self.signature,
+                time=time.time(),
+                call_id=call.id,
+                tool=call.name,
+                effects=tuple(sorted(action.effects)),
+                target=target,
+                decision=decision,
+                outcome=outcome,
+            )
+        )
 
     def _progress(self, call: ToolCall) -> Callable[[str], object]:
         room = MAX_PROGRESS
@@ -122,37 +162,12 @@ class Gate:
         loop = asyncio.get_running_loop()
         return lambda text: loop.call_soon_threadsafe(show, text)
 
-    def _finish(self, result: ToolResult) -> ToolResult:
-        text = result.text
-        if len(text) > MAX_RESULT:
-            head, tail = text[: MAX_RESULT // 2], text[-MAX_RESULT // 2 :]
-            text = f"{head}\n[{len(text) - MAX_RESULT:,} characters were dropped]\n{tail}"
-        images = tuple(image for image in result.images if len(image.data) <= MAX_IMAGE_BASE64)
-        if len(images) < len(result.images):
-            text += "\n[An image was too large to send. Make it smaller.]"
-        secrets = self.run.secrets
-        text = self._cap(secrets.redact(well_formed(text)))
-        return ToolResult(text, images, result.is_error, secrets.redact_json(result.details))
-
-    def _cap(self, text: str) -> str:
-        """Keep the beginning, and the end, where errors are."""
-        limit = self.run.settings.limits.result_characters
-        if len(text) <= limit:
-            return text
-        head, tail = (limit - 200) * 3 // 4, (limit - 200) // 4
-        overflow = self.run.overflow
-        number = max(overflow, default=0) + 1
-        overflow[number] = text
-        overflow.pop(number - KEPT_RESULTS, None)
-        way = (
-            f"read_more(result={number}, offset={head}) shows them"
-            if "read_more" in self.tools
-            else "ask for less"
-        )
-        return f"{text[:head]}\n[{len(text) - head - tail:,} characters were cut here; {way}]\n{text[-tail:]}"
+    def _finish(self, result: ToolResult, discreet: bool) -> ToolResult:
+        return results.finish(result, self.run, discreet=discreet, pageable="read_more" in self.tools)
 
 
 def _failure(error: BaseException) -> ToolResult:
-    return ToolResult(
-        str(error) if isinstance(error, AgentError) else f"{type(error).__name__}: {error}", is_error=True
-    )
+    kind = type(error).__name__
+    if isinstance(error, AgentError):
+        return ToolResult(str(error), is_error=True)
+    return ToolResult(f"{kind}: {error}", is_error=True, outline=f"It raised {kind}.")

@@ -122,20 +122,33 @@ class Scope:
     """For the model."""
     confirmation: str = ""
     """Asked once in a session, before the first run in this scope."""
+    adds: tuple[str, ...] = ()
 
     def offers(self, tool: Tool) -> bool:
         return tool.effect in self.effects
 
+    def starts_with(self, tool: Tool) -> bool:
+        """Whether it is offered when the user has picked no tools."""
+        return tool.name in DEFAULT_TOOLS + self.adds
+
 
 _READING: tuple[Effect | None, ...] = (None, "read", "network")
+_INVESTIGATING = ("db_query", "git", "repo_map", "fetch_url", "web_search", "ask_user")
 SCOPES = {
     "ask": Scope("Plain chat, with no tools", deny_all, ()),
-    "research": Scope("Reads, and changes nothing", read_only, _READING, "You can read, but change nothing."),
+    "research": Scope(
+        "Reads, and changes nothing",
+        read_only,
+        _READING,
+        "You can read, but change nothing.",
+        adds=_INVESTIGATING,
+    ),
     "plan": Scope(
         "Reads, then proposes a plan",
         read_only,
         _READING,
         "You can read, but change nothing. Investigate, then answer with a short numbered plan.",
+        adds=_INVESTIGATING,
     ),
     "coding": Scope(
         "Edits the workspace; asks before it runs code", workspace_write, (*_READING, "write", "execute")

@@ -6,23 +6,19 @@ from typing import Any
 
 from jupyter_server.serverapp import ServerApp
 
-from ..engine.host import Host, Place, existing_directory
+from ..engine.host import Host, Place
 from ..engine.kernels import ClientKernel
 from ..errors import BadRequest, NotFound
 
 
 class ServerHost(Host):
+    root: Path
+
     def __init__(self, server: ServerApp, overrides: Mapping[str, Any]) -> None:
         self._server = server
         self.overrides = overrides
         self.secrets = (server.identity_provider.token,)
         self.root = Path(server.root_dir).resolve()
-
-    def directory(self, path: str | None) -> Path:
-        directory = existing_directory(self.root, path or ".")
-        if not directory.is_relative_to(self.root):
-            raise BadRequest(f"The workspace {path} is outside the server's root.")
-        return directory
 
     def _notebook(self, path: str | Path) -> Path:
         """As in Jupyter itself, a link under the root may lead anywhere, but the path as written may not."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from jupyter_core.utils import ensure_async
 from jupyter_server.base.handlers import APIHandler
@@ -58,6 +60,8 @@ class RestHandler(APIHandler):
         self.set_header("Cache-Control", "no-store")
         if isinstance(result, routes.Stream):
             await self._stream(result)
+        elif isinstance(result, Path):
+            await self._download(result)
         elif result is None:
             self.set_status(204)
             self.finish()
@@ -76,6 +80,16 @@ class RestHandler(APIHandler):
                 f"The kernel has agent-ext {theirs} and the Jupyter server has {__version__}. "
                 "Install the same version in both, then restart them."
             )
+
+    async def _download(self, path: Path) -> None:
+        """As bytes to save: a page that a model wrote must not open on the server's origin."""
+        self.set_header("Content-Type", "application/octet-stream")
+        self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{quote(path.name, safe='')}")
+        with path.open("rb") as file, suppress(StreamClosedError):
+            while chunk := await asyncio.to_thread(file.read, 1 << 20):
+                self.write(chunk)
+                await self.flush()
+        self.finish(set_content_type="application/octet-stream")
 
     async def _stream(self, stream: Stream) -> None:
         self.set_header("Content-Type", "text/event-stream")

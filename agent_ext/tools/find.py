@@ -74,7 +74,7 @@ def _sized(found: Found) -> str:
         return f"{_label(found)} ({error.strerror})"
 
 
-@tool(effect="read", describe=_describe)
+@tool(effect="read", describe=_describe, discreet=True)
 def list_directory(context: Context, path: str = ".", offset: Offset = 0) -> str:
     """List a directory, with the sizes of its files."""
     real, walk = _walk(context, path)
@@ -84,7 +84,7 @@ def list_directory(context: Context, path: str = ".", offset: Offset = 0) -> str
     return f"{listing}\n[{walk.withheld:,} hidden or out of bounds]" if walk.withheld else listing
 
 
-@tool(effect="read", describe=_describe)
+@tool(effect="read", describe=_describe, discreet=True)
 def search(context: Context, pattern: str, path: str = ".", offset: Offset = 0) -> str:
     """Find files and directories by name, at any depth.
 

@@ -52,8 +52,9 @@ async def run_code(context: Context, code: str) -> ToolResult:
 
 
 @tool(effect="read")
-async def inspect(context: Context, name: str) -> str:
+async def inspect(context: Context, name: str) -> ToolResult:
     """Summarise one kernel variable (shape, columns, first rows) without running code."""
     if not name.isidentifier():
         raise ToolError(f"`{name}` is not a variable's name. To evaluate an expression, use run_code.")
-    return await (await context.run.kernel()).inspect(name)
+    summary = await (await context.run.kernel()).inspect(name)
+    return ToolResult(summary, outline=summary.partition("\n")[0])

@@ -4,7 +4,7 @@ from ..errors import ToolError
 from ..tooling import Context, tool
 
 
-@tool(effect="read")
+@tool(effect="read", discreet=True)
 async def read_more(context: Context, result: int, offset: int) -> str:
     """Read on in a tool result that was cut."""
     text = context.run.overflow.get(result)

@@ -39,7 +39,7 @@ class Walk:
             for entry in entries:
                 link = entry.is_symlink() or _is_junction(entry)
                 path = self._target(entry.path) if link else entry.path
-                if entry.name.startswith(".") or path is None or path in self._protected:
+                if entry.name.startswith(".") or path is None or self._is_barred(path):
                     self.withheld += 1
                 else:
                     found.append(
@@ -66,6 +66,9 @@ class Walk:
                     if not (is_link and Path(child.path).is_relative_to(self._start)):
                         seen.add(child.path)
                         stack.append(child)
+
+    def _is_barred(self, path: str) -> bool:
+        return path in self._protected or self._workspace.screens(path, self._start)
 
     def _target(self, link: str) -> str | None:
         try:

@@ -1,0 +1,137 @@
+"""The routes and commands for workspaces, grants, the audit, privacy mode and plans."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from .. import api
+from ..errors import BadRequest, NotFound
+from ..harness.policy import SCOPES
+from .commands import command, require_idle, table
+from .core import Engine
+from .job import Job
+from .routing import route
+
+
+@route("GET", "workspaces")
+async def list_workspaces(engine: Engine) -> api.NamedWorkspaces:
+    """The named workspaces."""
+    return api.NamedWorkspaces(engine.setup.workspaces.named.read(), engine.setup.settings.outside_workspaces)
+
+
+@route("POST", "workspaces", "execute")
+async def add_workspace(engine: Engine, body: api.NamedWorkspace) -> api.NamedWorkspace:
+    """Name a directory, which may lie outside the server's root, or change its tools."""
+    engine.setup.offer(SCOPES["coding"], body.tools)
+    return await engine.setup.workspaces.add(body)
+
+
+@route("DELETE", "workspaces/{name}", "execute")
+async def remove_workspace(engine: Engine, name: str) -> None:
+    """Forget a workspace's name and tools. Its files and sessions stay."""
+    await engine.setup.workspaces.remove(name)
+
+
+@route("GET", "files/{name}")
+async def download(engine: Engine, name: str) -> Path:
+    """A file from a session's outputs folder."""
+    return engine.setup.workspaces.download(name)
+
+
+@route("GET", "grants")
+async def list_grants(engine: Engine) -> api.Grants:
+    """The approvals that were given for good."""
+    return api.Grants(engine.setup.grants.read())
+
+
+@route("POST", "grants/revoke", "write")
+async def revoke_grant(engine: Engine, body: api.Grant) -> None:
+    """Take one back. It holds at once, also for a run in progress."""
+    if body not in engine.setup.grants.read():
+        raise NotFound("There is no such grant.")
+    await engine.setup.grants.change(lambda known: [grant for grant in known if grant != body])
+
+
+@route("GET", "audit")
+async def read_audit(
+    engine: Engine, session: api.Name | None = None, limit: Annotated[int, Meta(ge=1, le=10_000)] = 100
+) -> api.Audit:
+    """The latest calls, with their targets, decisions and outcomes."""
+    return api.Audit(await engine.setup.audit.latest(session, limit))
+
+
+@command
+async def go(job: Job, argument: str) -> api.Prompt:
+    """Carry out the plan, in the `coding` scope"""
+    require_idle(job)
+    session = job.conversation.session
+    if session.head is None:
+        raise BadRequest("There is no plan yet. Type `/scope plan`, and say what you want.")
+    await job.conversation.change(scope="coding")
+    usual = [
+        *job.setup.offer(SCOPES["coding"], None),
+        *(name for name in ("todo", "ask_user") if name in job.setup.tools),
+    ]
+    tools = job.prompt.tools or session.tools or tuple(usual)
+    return replace(job.prompt, message=f"Carry out the plan. {argument}".strip(), scope="coding", tools=tools)
+
+
+@command
+async def privacy(job: Job, argument: str) -> str:
+    """Keep data from the model, which gets only code, names, types and shapes: `/privacy on` or `off`"""
+    if argument.lower() not in ("", "on", "off"):
+        raise BadRequest("Type `/privacy on` or `/privacy off`.")
+    if job.settings.privacy:
+        return "Privacy mode is on for every session, by the setting `privacy`."
+    if argument:
+        require_idle(job)
+        await job.conversation.change(private=argument.lower() == "on")
+    return f"Privacy mode is {'on' if job.conversation.session.private else 'off'}."
+
+
+@command
+async def grants(job: Job, argument: str) -> str:
+    """List this workspace's lasting approvals, or take them back: `/grants revoke 2` or `all`"""
+    here = [grant for grant in job.setup.grants.read() if grant.workspace == str(job.workspace.root)]
+    if argument:
+        choices = {f"revoke {n}": [grant] for n, grant in enumerate(here, 1)} | {"revoke all": here}
+        gone = choices.get(" ".join(argument.lower().split()))
+        if gone is None:
+            raise BadRequest("Type `/grants revoke` with a number that `/grants` shows, or with `all`.")
+        await job.setup.grants.change(lambda known: [grant for grant in known if grant not in gone])
+        here = [grant for grant in here if grant not in gone]
+        if argument.lower().endswith("all"):
+            job.conversation.grants.clear()
+    rows = [
+        (str(n), grant.tool, grant.effects, grant.target or "any call") for n, grant in enumerate(here, 1)
+    ]
+    return (
+        table(("No.", "Tool", "Effects", "Target"), rows)
+        if rows
+        else "This workspace has no lasting approvals."
+    )
+
+
+@command
+async def audit(job: Job, argument: str) -> str:
+    """Show this session's latest calls, and who allowed them; `/audit all` for every session"""
+    entries = await job.setup.audit.latest(None if argument.lower() == "all" else job.run.session_id, 50)
+    rows = [
+        (
+            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(e.time)),
+            e.user,
+            e.tool,
+            e.target,
+            e.decision,
+            e.outcome,
+        )
+        for e in entries
+    ]
+    return (
+        table(("When", "Who", "Tool", "Target", "Decision", "Outcome"), rows)
+        if rows
+        else "No tool has been called."
+    )

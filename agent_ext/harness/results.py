@@ -1,0 +1,48 @@
+"""What may be said of a tool's result: without secrets, within the cap, and in privacy mode without data."""
+
+from ..messages import ToolResult, well_formed
+from ..outputs import MAX_IMAGE_BASE64
+from ..tooling import Surroundings
+
+KEPT_RESULTS = 20
+MAX_RESULT = 2_000_000
+MARGIN = 10_000
+
+
+def finish(result: ToolResult, run: Surroundings, *, discreet: bool, pageable: bool) -> ToolResult:
+    text = result.text
+    if len(text) > MAX_RESULT:
+        # The cuts may run through a secret, so a margin is given up at each.
+        head = run.secrets.redact(text[: MAX_RESULT // 2])[:-MARGIN]
+        tail = run.secrets.redact(text[-MAX_RESULT // 2 :])[MARGIN:]
+        text = f"{head}\n[Over {len(text) - MAX_RESULT:,} characters were dropped]\n{tail}"
+    images = tuple(image for image in result.images if len(image.data) <= MAX_IMAGE_BASE64)
+    if len(images) < len(result.images):
+        text += "\n[An image was too large to send. Make it smaller.]"
+    text, details = run.secrets.redact(well_formed(text)), run.secrets.redact_json(result.details)
+    if run.private and not discreet:
+        shown = text[: run.settings.limits.result_characters]
+        details |= {
+            "withheld": {
+                "text": shown,
+                "images": [{"media_type": i.media_type, "data": i.data} for i in images],
+            }
+        }
+        outline = run.secrets.redact(well_formed(result.outline)) or (
+            "It failed." if result.is_error else "Done."
+        )
+        text, images = f"{outline}\n[Privacy mode: only the user sees the whole result.]", ()
+    return ToolResult(_cap(text, run, pageable), images, result.is_error, details)
+
+
+def _cap(text: str, run: Surroundings, pageable: bool) -> str:
+    """Keep the beginning, and the end, where errors are."""
+    limit = run.settings.limits.result_characters
+    if len(text) <= limit:
+        return text
+    head, tail = (limit - 200) * 3 // 4, (limit - 200) // 4
+    number = max(run.overflow, default=0) + 1
+    run.overflow[number] = text
+    run.overflow.pop(number - KEPT_RESULTS, None)
+    way = f"read_more(result={number}, offset={head}) shows them" if pageable else "ask for less"
+    return f"{text[:head]}\n[{len(text) - head - tail:,} characters were cut here; {way}]\n{text[-tail:]}"

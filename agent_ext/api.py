@@ -1,12 +1,13 @@
 """What the faces send to the engine and get back. REST carries these as JSON."""
 
+import binascii
 import re
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from .events import AgentEnd
-from .messages import Json, Options, Usage
+from .messages import Image, Json, Options, Usage
 from .records import Session, Spending, Status
 
 NOBODY = (
@@ -14,6 +15,7 @@ NOBODY = (
     'approve=True (Python) or "approve": true (REST).'
 )
 MAX_MESSAGE = 2_000_000
+MAX_IMAGE_DATA = 5_000_000
 Text = Annotated[str, Meta(max_length=MAX_MESSAGE)]
 Name = Annotated[str, Meta(max_length=4096)]
 
@@ -83,6 +85,16 @@ class Prompt(Input, frozen=True):
     """Ids of uploads, or paths of files."""
     code_only: bool = False
     """Answer with one block of code, and run nothing."""
+    images: Annotated[tuple[Image, ...], Meta(max_length=6)] = ()
+    """For the model, beside the message: the plot that a button was pressed on."""
+
+    def __post_init__(self) -> None:
+        if sum(len(image.data) for image in self.images) > MAX_IMAGE_DATA:
+            raise ValueError(f"The images exceed {MAX_IMAGE_DATA:,} characters of base64. Make them smaller.")
+        for image in self.images:
+            if not re.fullmatch("image/(png|jpeg|gif|webp)", image.media_type) or not image.data:
+                raise ValueError("An image must be a PNG, JPEG, GIF or WebP, in base64.")
+            binascii.a2b_base64(image.data, strict_mode=True)
 
 
 class Started(Struct, frozen=True):

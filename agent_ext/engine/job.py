@@ -99,7 +99,8 @@ class Job:
     async def message(self, *context: str) -> Message:
         self.prompt = replace(self.prompt, message=await self._hook("before_prompt", self.prompt.message))
         pointers = [await self._point_at(name) for name in mentions(self.prompt.message)]
-        given = self.prompt.context or await self._replaced_context()
+        replaced = await self._replaced()
+        given = self.prompt.context or str(replaced.details.get("context", ""))
         if self.private:
             given = given.partition(DATA)[0] if DATA in given else ""
         added = "\n\n".join(filter(None, [*context, *pointers, given]))
@@ -109,6 +110,7 @@ class Job:
         return Message(
             "user",
             text,
+            () if self.private else self.prompt.images or replaced.images,
             context=added,
             details={name: value for name, value in (("context", given), ("private", self.private)) if value},
         )
@@ -116,12 +118,12 @@ class Job:
     async def _hook(self, moment: str, text: str) -> str:
         return await hooks.apply(self.hooks, moment, Context(self), text)
 
-    async def _replaced_context(self) -> str:
+    async def _replaced(self) -> Message:
         """An edited or regenerated message is still about the cell that its button was pressed on."""
         if not self.prompt.replaces:
-            return ""
+            return Message("user", "")
         _, messages = (await self.conversation.store.branch(self.run.session_id, self.prompt.replaces))[-1]
-        return str(messages[0].details.get("context", "")) if messages else ""
+        return messages[0] if messages else Message("user", "")
 
     async def _point_at(self, name: str) -> str:
         if name in self.conversation.variables:
@@ -220,6 +222,10 @@ class Job:
         if model.notice and model.notice not in conversation.told:
             conversation.told.add(model.notice)
             self.run.emit(events.Notice(model.notice))
+        if prompt.images and self.private:
+            self.run.emit(events.Notice("Privacy mode is on, so the model doesn't see the images."))
+        if message.images and not model.vision:
+            self.run.emit(events.Notice(f"{model.name} can't see images, so it got only the text."))
         conversation.run = self.run
         self.run.begin(partial(self._work, loop, turn, scope.confirmation, began))
         return self.run

@@ -22,6 +22,8 @@ class Run:
     def __init__(self, session_id: str) -> None:
         self.id = new_id()
         self.session_id = session_id
+        self.calling_kernel: str | None = None
+        """The kernel whose busy cell waits for this run."""
         self.events: list[Event] = []
         self.end: events.AgentEnd | None = None
         self.ended_at = 0.0

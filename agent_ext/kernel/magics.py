@@ -85,7 +85,7 @@ class Magic:
         def respond(request: Request) -> Answer | None:
             if request.kind in ("execute", "inspect"):
                 return cell.serve(self._shell, request, getattr(link.client, "token", ""))
-            return asking.ask(request, input)
+            return None if request.buttons else asking.ask(request, input)
 
         view, attendant = CellView(self._shell), Attendant(link.client, respond)
         link.client.listen("POST", f"sessions/{session_id}/chat?stream=true", prompt, attendant.post)

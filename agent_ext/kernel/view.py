@@ -12,6 +12,10 @@ from ..messages import Json, visible
 from .markdown import fenced, inert
 
 QUIET = "color: var(--jp-content-font-color2, gray); font-size: 90%"
+# MathJax 2 knows the first, and later versions the second.
+NO_MATHS = "tex2jax_ignore mathjax_ignore"
+REQUEST = "application/vnd.agent-ext.request+json"
+WAITING = "The agent asked something here. While it waits, answer in JupyterLab or in the agent's panel."
 
 
 class Growing:
@@ -38,8 +42,17 @@ class Growing:
 
 def _folded(reasoning: str) -> Json:
     body = f'<div style="white-space: pre-wrap">{html.escape(reasoning)}</div>'
-    details = f'<details class="tex2jax_ignore" style="{QUIET}"><summary>Reasoning</summary>{body}</details>'
+    details = f'<details class="{NO_MATHS}" style="{QUIET}"><summary>Reasoning</summary>{body}</details>'
     return {"text/html": details, "text/plain": "(reasoning)"}
+
+
+def _quiet(text: str, style: str = "") -> Json:
+    line = f'<div class="{NO_MATHS}" style="{QUIET}; {style}">{html.escape(text)}</div>'
+    return {"text/html": line, "text/plain": text}
+
+
+def _code(code: str, language: str) -> Json:
+    return dict.fromkeys(("text/markdown", "text/plain"), fenced(code, language))
 
 
 class CellView:
@@ -51,20 +64,16 @@ class CellView:
         self._due: float | None = None
         self._previewed: set[str] = set()
         self._calls: dict[str, events.ToolCall] = {}
+        self._asking: dict[str, events.Request] = {}
         self._running = self._model = self._last_preview = ""
 
     def publish(self, data: Json, **options: Any) -> None:
         self._shell.display_pub.publish(data, **options)
 
-    def markdown(self, text: str) -> None:
-        self.publish({"text/markdown": text, "text/plain": text})
-
     def aside(self, text: str, style: str = "", compared: bool = True) -> None:
         """What differs from run to run has no plain text in a notebook, as that is what nbval compares."""
-        data = {
-            "text/html": f'<div class="tex2jax_ignore" style="{QUIET}; {style}">{html.escape(text)}</div>'
-        }
-        self.publish(data | {"text/plain": text} if compared or not self._live else data)
+        data = _quiet(text, style)
+        self.publish(data if compared or not self._live else {"text/html": data["text/html"]})
 
     def patience(self) -> float | None:
         return None if self._due is None else max(0.0, self._due - time.monotonic())
@@ -74,6 +83,8 @@ class CellView:
             growing.flush(final)
         if final:
             self._growing = [Growing(self, growing.reasoning) for growing in self._growing]
+            for id in list(self._asking):
+                self._remove_buttons(id)
         self._due = None
 
     def show(self, event: events.Event | None) -> None:
@@ -101,6 +112,8 @@ class CellView:
                 self._calls[event.call_id] = event
             case events.Request() | events.ToolExecutionStart() | events.ToolExecutionEnd():
                 self._show_call(event)
+            case events.RequestEnd() if event.id in self._asking:
+                self._remove_buttons(event.id)
             case events.ToolProgress():
                 sys.stdout.write(event.text)
             case events.Notice() | events.Compaction():
@@ -119,6 +132,11 @@ class CellView:
         match event:
             case events.ToolExecutionStart():
                 self._running = event.call_id
+            case events.Request(kind="approval" | "question", buttons=True):
+                self._asking[event.id] = event
+                self.publish(
+                    {REQUEST: {"id": event.id}, "text/plain": WAITING}, transient={"display_id": event.id}
+                )
             case events.Request(kind="approval") if event.preview:
                 self._previewed.add(event.call_id)
                 self._preview(event.preview, event.language)
@@ -136,4 +154,12 @@ class CellView:
 
     def _preview(self, code: str, language: str) -> None:
         self._last_preview = code
-        self.markdown(fenced(code, language))
+        self.publish(_code(code, language))
+
+    def _remove_buttons(self, id: str) -> None:
+        """What was asked takes their place, and is what the notebook keeps."""
+        request = self._asking.pop(id)
+        data = _code(request.preview, request.language) if request.preview else _quiet(visible(request.text))
+        self._previewed.add(request.call_id)
+        self._last_preview = request.preview
+        self.publish(data, transient={"display_id": id}, update=True)

@@ -68,6 +68,7 @@ export interface Place {
 export interface Prompt extends Place {
   message: string;
   context?: string;
+  images?: Image[];
   replaces?: string;
   model?: string;
   scope?: string;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import gc
 import os
 import re
 from importlib import import_module
@@ -39,6 +40,11 @@ class AgentExtension(ExtensionApp):
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
         handlers += page.HANDLERS
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
+
+    async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
+        # Our first imports set off a full collection, which would hold the event loop for 60 ms or more
+        # while it walked everything that the server loaded at its start.
+        gc.freeze()
 
     def _load_magics_in(self, kernels: Any) -> None:
         """Where the kernel's environment lacks the package, IPython logs that and starts as usual."""

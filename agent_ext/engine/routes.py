@@ -16,8 +16,7 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import governance  # noqa: F401
-from . import assist  # noqa: F401 (it adds its routes)
+from . import assist, governance  # noqa: F401
 from .commands import COMMANDS
 from .conversation import in_view
 from .core import Engine

@@ -13,8 +13,6 @@ import { type Host, INSERT_CELL, loadFrom } from './chat/host';
 import { agentIcon } from './icon';
 import { connect } from './server';
 
-const SESSION_KEY = 'agent-ext:session';
-
 function insertCell(notebooks: INotebookTracker, source: string, cell_type: 'code' | 'markdown'): void {
   const notebook = notebooks.currentWidget?.content;
   if (!notebook?.model) throw new Error('Open a notebook to insert a cell into.');
@@ -36,6 +34,8 @@ class Panel extends Widget {
     super();
     this.id = 'agent-panel';
     this.addClass('agent-panel');
+    // The browser's own menu has Copy and Paste.
+    this.node.dataset.jpSuppressContextMenu = 'true';
     this.title.icon = agentIcon;
     this.title.caption = 'Agent';
   }
@@ -46,7 +46,7 @@ class Panel extends Widget {
 
   private async mount() {
     const [{ mount }, session] = await Promise.all([import('./chat'), this.lastSession()]);
-    return mount(this.node, this.host, typeof session === 'string' ? session : null);
+    return mount(this.node, this.host, (session as string | undefined) || null);
   }
 
   protected onAfterShow(): void {
@@ -79,14 +79,20 @@ function activate(
   restorer: ILayoutRestorer | null,
   palette: ICommandPalette | null,
 ): void {
+  const { baseUrl } = app.serviceManager.serverSettings;
+  // Lab's workspace outlives the tab, but is saved only after a pause, and Notebook has none.
+  const key = `agent-ext:session-${new URL(baseUrl).pathname}`;
   const host: Host = {
     client: connect(app),
-    load: loadFrom(app.serviceManager.serverSettings.baseUrl),
+    load: loadFrom(baseUrl),
     place: () => ({ notebook: notebooks.currentWidget?.context.localPath }),
-    remember: id => void state?.save(SESSION_KEY, id),
+    remember(id) {
+      sessionStorage.setItem(key, id ?? '');
+      void state?.save(key, id);
+    },
     insertCell: (source, type) => insertCell(notebooks, source, type),
   };
-  const panel = new Panel(host, async () => state?.fetch(SESSION_KEY));
+  const panel = new Panel(host, async () => sessionStorage.getItem(key) ?? state?.fetch(key));
   app.shell.add(panel, 'right', { rank: 50, type: 'Agent' });
   restorer?.add(panel, panel.id);
 
@@ -109,14 +115,15 @@ function activate(
         properties: {
           message: { type: 'string' },
           context: { type: 'string', description: 'For the model only' },
+          images: { type: 'array', description: 'Each a `media_type` and base64 `data`' },
           notebook: { type: 'string', description: 'By default, the active one' },
         },
       },
     },
     async execute(args) {
-      const { message, context, notebook } = args as unknown as Prompt;
+      const { message, context, images, notebook } = args as unknown as Prompt;
       app.shell.activateById(panel.id);
-      await (await panel.chat).send({ message, context, notebook });
+      await (await panel.chat).send({ message, context, images, notebook });
     },
   });
   palette?.addItem({ command: 'agent:toggle', category: 'Agent' });

@@ -80,3 +80,29 @@ def chat(lab):
 def page_chat(context, server):
     """The stand-alone page."""
     return open_page(context, server)
+
+
+class Hostile:
+    """An answer that would run a script or fetch from `model`'s server, if it were taken as HTML."""
+
+    def __init__(self, model):
+        self.model, leak = model, f"{model.url}/leak"
+        self.text = (
+            f'<img src="{leak}" onerror="window.ran = 1"><script>window.ran = 1</script>\n\n'
+            f"![chart]({leak}) [click](javascript:window.ran=1) [file](/files/secret)\n\n"
+            f"$\\includegraphics{{{leak}}} \\href{{javascript:ran=1}}{{x}}$\n\n"
+            f'```html\n<img src="{leak}">\n```'
+        )
+
+    def check(self, turn):
+        expect(turn.locator(".katex")).to_be_visible()
+        expect(turn.locator(".hljs-tag")).to_be_visible()
+        expect(turn).to_contain_text("<script>window.ran = 1</script>")
+        expect(turn.locator("img, script, a:not([href^='http'])")).to_have_count(0)
+        assert turn.page.evaluate("window.ran") is None
+        assert not [path for path in self.model.paths if "leak" in path]
+
+
+@pytest.fixture
+def hostile(model):
+    return Hostile(model)

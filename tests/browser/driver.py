@@ -143,9 +143,10 @@ class Lab:
         self.page.reload()
         self._restored()
 
-    def saved(self, text):
-        """Whether Lab, which does so after a pause, has saved a workspace that holds this text."""
-        return text in self.server.http.get("lab/api/workspaces").text
+    def saved_layout(self):
+        """Lab saves it after a pause."""
+        workspace = self.server.http.get("lab/api/workspaces/default").json()
+        return workspace["data"].get("layout-restorer:data", {})
 
     def command(self, name, **arguments):
         self.page.evaluate("([n, a]) => jupyterapp.commands.execute(n, a).then(() => {})", [name, arguments])

@@ -193,11 +193,15 @@ export class Conversation {
     return sent;
   }
 
-  stop(): Promise<boolean> {
-    return this.inOrder(async () => {
+  async stop(): Promise<void> {
+    const { whyStopWaits } = this.host;
+    const hint = setTimeout(() => whyStopWaits && this.update({ problem: whyStopWaits }), 1000);
+    await this.inOrder(async () => {
       const running = this.state.turns.filter(turn => turn.status === 'running');
       await Promise.all(running.map(turn => this.host.client.cancel(turn.id)));
     });
+    clearTimeout(hint);
+    if (this.state.problem === whyStopWaits) this.dismiss();
   }
 
   /** Set the title or a picker. It shows at once, and goes back if the engine refuses. */

@@ -14,6 +14,8 @@ export interface Host {
   place(): Place;
   /** Told whenever another conversation opens, so that a reload can return to it. */
   remember(sessionId: string | null): void;
+  /** Shown if Stop is slow, where something can hold it up. */
+  whyStopWaits?: string;
   /** Absent where there is no notebook. */
   insertCell?(source: string, type: 'code' | 'markdown'): void;
 }

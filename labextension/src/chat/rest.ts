@@ -6,7 +6,8 @@ export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
 
 /** Jupyter's login cookie, with the XSRF header that JupyterHub wants on GET too. */
 export const fetchWithLogin: Fetch = (url, init) => {
-  const xsrf = document.cookie.match(/(?:^|; )_xsrf=([^;]*)/)?.[1];
+  // Each server on a host may have set one. The last is the one that Tornado reads.
+  const xsrf = [...document.cookie.matchAll(/(?:^|; )_xsrf=([^;]*)/g)].at(-1)?.[1];
   return fetch(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } });
 };
 

@@ -7,4 +7,7 @@ adopt(document, css);
 export function typeset(tex: string, element: HTMLElement, displayMode: boolean): void {
   const errorColor = 'var(--jp-error-color1)';
   katex.render(tex, element, { displayMode, errorColor, throwOnError: false, strict: false, maxSize: 20 });
+  // KaTeX sizes \vec by a style attribute, which the page's policy ignores until a script sets it.
+  for (const svg of element.querySelectorAll<SVGElement>('svg[style]'))
+    svg.style.cssText = svg.getAttribute('style')!;
 }

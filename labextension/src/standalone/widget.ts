@@ -29,7 +29,8 @@ function throughKernel(kernel: Kernel): Transport {
     call: (method, path, body) => askOnce(kernel, { action: 'call', method, path, body }),
     async *events(run_id, after, signal) {
       const replies = kernel.ask({ action: 'follow', run_id, after }).getReader();
-      signal?.addEventListener('abort', () => void replies.cancel());
+      // A kernel that has gone can't be told, and needn't be.
+      signal?.addEventListener('abort', () => replies.cancel().catch(() => {}));
       for (let reply = await replies.read(); !reply.done; reply = await replies.read()) {
         yield valueOf<RunEvent[] | null>(reply.value) ?? [];
       }
@@ -38,14 +39,18 @@ function throughKernel(kernel: Kernel): Transport {
 }
 
 /** Where the page can reach the kernel's engine itself, Stop and approvals don't wait for a busy kernel. */
-async function reach(kernel: Kernel, server: Greeting['server']): Promise<Pick<Host, 'client' | 'load'>> {
+async function reach(
+  kernel: Kernel,
+  server: Greeting['server'],
+): Promise<Pick<Host, 'client' | 'load' | 'whyStopWaits'>> {
   if (server) {
     const [baseUrl, instance] = server;
     const client = new Client(rest(baseUrl));
     const health = await client.call<{ instance: string }>('GET', 'health').catch(() => undefined);
     if (health?.instance === instance) return { client, load: loadFrom(`${location.origin}${baseUrl}`) };
   }
-  return { client: new Client(throughKernel(kernel)), load: kernel.load };
+  const whyStopWaits = 'Stop is waiting for the busy kernel. Interrupt the kernel to stop now.';
+  return { client: new Client(throughKernel(kernel)), load: kernel.load, whyStopWaits };
 }
 
 export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel) {
@@ -69,8 +74,12 @@ export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel
     'agent-own-theme',
     !getComputedStyle(document.body).getPropertyValue('--jp-layout-color1'),
   );
-  // Else a key pressed on one of the chat's buttons would be a notebook command.
-  frame.dataset.lmSuppressShortcuts = 'true';
+  // The notebook would take keys on the chat's buttons as commands, and "d d" deletes the cell.
+  frame.addEventListener('keydown', event => {
+    const saving = event.key === 's' && (event.ctrlKey || event.metaKey);
+    if (!saving) event.stopPropagation();
+  });
+  frame.dataset.jpSuppressContextMenu = 'true';
   element.replaceChildren(frame);
   return mount(frame, host, session_id);
 }

@@ -1,0 +1,65 @@
+"""Tool calls and approvals in the panel."""
+
+import re
+
+from playwright.sync_api import expect
+
+from tests.model_server import Reply
+
+PLOT = """import os, time
+import matplotlib.pyplot as plt
+print("epoch", 1, flush=True)
+while not os.path.exists("go"):
+    time.sleep(0.02)
+plt.plot(values)
+print("trained")"""
+
+
+def card(chat, name):
+    return chat.root.get_by_role("group", name=f"Tool {name}")
+
+
+def test_approved_code_runs_in_the_notebooks_kernel_with_progress_result_and_figure(lab, chat, model, folder):
+    lab.open_notebook(folder / "a.ipynb", "values = [1, 3, 2]")
+    lab.command("notebook:run-cell")
+    model.script(Reply(calls=[("run_code", {"code": PLOT})]), "There")
+    chat.send("Plot")
+    expect(chat.approval.locator("pre")).to_have_text(PLOT)
+    expect(chat.root.locator("[aria-live=polite]")).to_have_text("Approval needed for run_code.")
+    expect(chat.input).to_be_focused()
+    chat.allow()
+
+    call = card(chat, "run_code")
+    expect(call).to_contain_text("epoch 1")
+    expect(call.get_by_role("img", name="running")).to_be_visible()
+    (folder / "go").touch()
+    expect(call.get_by_alt_text("A figure from run_code")).to_be_visible()
+    expect(call.locator("summary")).to_contain_text(re.compile(r"\d m?s"))
+    call.locator("summary").click()
+    expect(call.locator("pre")).to_contain_text(["plt.plot(values)", "epoch 1\ntrained"])
+    expect(chat.finished()).to_contain_text("There")
+
+
+def test_an_approval_shows_the_diff_and_a_refusal_carries_its_reason(lab, chat, model, folder):
+    (folder / "conftest.py").write_text("old = 1\n")
+    lab.open_notebook(folder / "a.ipynb", kernel=False)
+    write = ("write_file", {"path": "conftest.py", "content": "new = 2\n"})
+    model.script(Reply(calls=[("read_file", {"path": "conftest.py"})]), Reply(calls=[write]), "As you wish")
+    chat.send("Change it")
+    expect(chat.approval.locator(".agent-removed")).to_have_text("-old = 1")
+    expect(chat.approval.locator(".agent-added")).to_have_text("+new = 2")
+    chat.approval.get_by_role("textbox").fill("Leave the tests alone")
+    chat.page.keyboard.press("Enter")
+    chat.finished()
+    expect(card(chat, "write_file").get_by_role("img", name="failed")).to_be_visible()
+    expect(chat.approval).to_have_count(0)
+    assert "Leave the tests alone" in model.requests[-1]["messages"][-1]["content"]
+    assert (folder / "conftest.py").read_text() == "old = 1\n"
+
+
+def test_allowing_for_the_session_asks_once(chat, model):
+    model.script(*(Reply(calls=[("execute_command", {"command": f"echo {n}"})]) for n in (1, 2)), "Both ran")
+    chat.send("Run two")
+    chat.button("Allow for this session").press("Enter")
+    expect(chat.finished().get_by_role("img", name="done")).to_have_count(2)
+    expect(chat.input).to_be_focused()

@@ -4,7 +4,7 @@ from importlib import import_module
 
 from ..tooling import Tool
 
-MODULES = ("files", "find", "command", "kernel", "paging", "dialogue")
+MODULES = ("files", "find", "command", "kernel", "paging", "web", "dialogue")
 
 
 def built_in() -> dict[str, Tool]:

@@ -1,7 +1,6 @@
 // Writes ../agent_ext/labextension (the prebuilt Lab extension) and ../agent_ext/static (all else).
 import { execFileSync } from 'node:child_process';
-import { cpSync, rmSync } from 'node:fs';
-import { readFile } from 'node:fs/promises';
+import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { execPath } from 'node:process';
 import { build } from 'esbuild';
@@ -14,10 +13,7 @@ const cssAsText = {
   setup: ({ onLoad }) =>
     onLoad({ filter: /\.css$/ }, async ({ path }) => {
       // Every browser reads WOFF2, and the older formats would triple the size.
-      const contents = (await readFile(path, 'utf8')).replace(
-        /,url\([^)]+\.(woff|ttf)\) format\([^)]+\)/g,
-        '',
-      );
+      const contents = readFileSync(path, 'utf8').replace(/,url\([^)]+\.(woff|ttf)\) format\([^)]+\)/g, '');
       const { outputFiles } = await build({
         stdin: { contents, loader: 'css', resolveDir: dirname(path) },
         loader: { '.woff2': 'dataurl' },
@@ -30,7 +26,7 @@ const cssAsText = {
 };
 
 cpSync('page', STATIC, { recursive: true });
-await build({
+const { metafile } = await build({
   entryPoints: ['src/extras/*.ts', ...['page', 'loader', 'widget'].map(name => `src/standalone/${name}.ts`)],
   entryNames: '[name]',
   outdir: STATIC,
@@ -38,8 +34,18 @@ await build({
   target: 'es2022',
   bundle: true,
   minify: true,
+  metafile: true,
   plugins: [cssAsText],
 });
+
+const bundled = new Set(
+  Object.keys(metafile.inputs).flatMap(path => path.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []),
+);
+const licences = [...bundled].sort().map(folder => {
+  const file = readdirSync(folder).find(name => /^licen[cs]e/i.test(name));
+  return `${folder.split('node_modules/').at(-1)}\n\n${readFileSync(`${folder}/${file}`, 'utf8')}`;
+});
+writeFileSync(`${STATIC}/third-party-licenses.txt`, licences.join('\n\n'));
 
 rmSync('lib', { recursive: true, force: true });
 await build({ entryPoints: ['src/**/*.ts', 'src/**/*.tsx'], outdir: 'lib', target: 'es2022' });

@@ -63,3 +63,18 @@ def test_allowing_for_the_session_asks_once(chat, model):
     chat.button("Allow for this session").press("Enter")
     expect(chat.finished().get_by_role("img", name="done")).to_have_count(2)
     expect(chat.input).to_be_focused()
+
+
+def test_a_question_is_answered_by_a_button_or_in_words(chat, model):
+    question = Reply(calls=[("ask_user", {"question": "Which **year**?", "options": ["2025", "2026"]})])
+    model.script(question, question, "Noted")
+    chat.picker("Tools").click()
+    chat.root.get_by_role("menuitemcheckbox", name=re.compile("^ask_user")).click()
+    chat.send("Report")
+    chat.button("2026").click()
+    expect(chat.last.get_by_role("img", name="done")).to_have_count(1)
+    chat.root.get_by_label("Your answer").fill("All of them")
+    chat.button("Answer").click()
+    chat.finished()
+    assert "2026" in model.requests[1]["messages"][-1]["content"]
+    assert "All of them" in model.requests[2]["messages"][-1]["content"]

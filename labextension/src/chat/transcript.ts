@@ -188,7 +188,12 @@ export function merge(shown: Turn[], stored: Turn[]): Turn[] {
     if (turn.command) current.push(turn);
     else runs.set(turn.id, (current = [turn]));
   }
-  const turns = [...runs.get(undefined)!, ...stored.flatMap(turn => runs.get(turn.id) ?? [turn])];
+  const turns = runs.get(undefined)!;
+  for (const turn of stored) {
+    const [known, ...commands] = runs.get(turn.id) ?? [];
+    // What was seen live also has its notices.
+    turns.push(known?.status === turn.status ? known : turn, ...commands);
+  }
   const last = shown.at(-1);
   return last?.command && !turns.includes(last) ? [...turns, last] : turns;
 }

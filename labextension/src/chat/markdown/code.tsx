@@ -4,7 +4,7 @@ import { pure, useConversation, useExtra } from '../view/hooks';
 
 /** Highlighting takes the whole text each time; past these lengths it would hold up typing. */
 const HIGHLIGHTED = { streaming: 4_000, finished: 50_000 };
-const DIFF_LINES = /(^--- .*\n\+\+\+ .*\n@@.*\n|^(?:\+.*(?:\n|$))+|^(?:-.*(?:\n|$))+|^@@.*(?:\n|$))/m;
+const DIFF_LINES = /(?<=^|\n)(--- .*\n\+\+\+ .*\n@@.*\n|(?:\+[^\n]*\n?)+|(?:-[^\n]*\n?)+|@@[^\n]*\n?)/;
 
 interface Props {
   code: string;
@@ -13,7 +13,7 @@ interface Props {
 }
 
 function diffClass(lines: string): string {
-  if (/^@@/m.test(lines)) return 'agent-hunk';
+  if (/(^|\n)@@/.test(lines)) return 'agent-hunk';
   return lines.startsWith('+') ? 'agent-added' : 'agent-removed';
 }
 

@@ -56,7 +56,7 @@ export function Chat() {
   const firstRun = providers && !providers.model && !settings.model;
   const title = screen
     ? TITLES[screen.name]
-    : settings.title || state.turns.find(turn => !turn.command)?.message || 'Agent';
+    : settings.title || state.turns.find(turn => !turn.command)?.message.slice(0, 80) || 'Agent';
   return (
     <div
       ref={root}
@@ -64,7 +64,7 @@ export function Chat() {
       onKeyDown={onKeys({ Escape: screen && back })}
       onFocusIn={event => root.current.contains(event.relatedTarget as Node) || conversation.refresh()}
     >
-      <header class="agent-header">
+      <div class="agent-header">
         {screen && <IconButton icon={mdiArrowLeft} label="Back to the conversation" onClick={back} />}
         <h2 title={title}>{title}</h2>
         <IconButton icon={mdiPlus} label="New conversation" onClick={() => open(null)} />
@@ -73,7 +73,7 @@ export function Chat() {
           label="Sessions"
           onClick={() => (screen?.name === 'sessions' ? back() : setScreen({ name: 'sessions' }))}
         />
-      </header>
+      </div>
       <Problem text={state.problem}>
         <IconButton icon={mdiClose} label="Dismiss" onClick={conversation.dismiss} />
       </Problem>

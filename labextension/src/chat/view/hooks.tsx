@@ -11,6 +11,7 @@ export function pure<Props extends object>(View: FunctionComponent<Props>): Func
   return props => useMemo(() => <View {...props} />, Object.values(props));
 }
 
+const FIRST_DELAY = 25;
 const LONGEST_REST = 300;
 
 /** The conversation's state. After each draw it rests twice as long, which leaves the page to the user. */
@@ -26,7 +27,8 @@ export function usePacedState(conversation: Conversation): State {
       requestAnimationFrame(() => setTimeout(rest));
     }
     conversation.onChange = () => {
-      if (!resting) setTimeout(draw);
+      // A message that was just sent gets to the model before the page is busy drawing it.
+      if (!resting) setTimeout(draw, FIRST_DELAY);
       resting = true;
     };
   }, [conversation]);

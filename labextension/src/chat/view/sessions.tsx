@@ -5,7 +5,8 @@ import { IconButton, onKeys, Problem } from './controls';
 import { ago } from './format';
 import { useAnswer, useConversation, useFocus } from './hooks';
 
-const titleOf = (session: Session) => session.title || session.name || 'Untitled';
+/** Empty where nothing has been said yet. */
+const titleOf = (session: Session) => session.title || session.name;
 
 function Rename({ title, onEnd }: { title: string; onEnd(title?: string): void }) {
   const input = useFocus<HTMLInputElement>();
@@ -103,6 +104,7 @@ export function Sessions({ onOpen }: { onOpen(id: string): void }) {
   const [query, setQuery] = useState('');
   const [edits, setEdits] = useState(0);
   const { value, error } = useAnswer(() => client.sessions(query), [query, edits], query ? 100 : 0);
+  const sessions = value?.sessions.filter(titleOf);
   function onEdited() {
     setEdits(edits => edits + 1);
     if (
@@ -123,11 +125,11 @@ export function Sessions({ onOpen }: { onOpen(id: string): void }) {
         onInput={event => setQuery(event.currentTarget.value.trim())}
       />
       <Problem text={error} />
-      {value?.sessions.length === 0 && (
+      {sessions?.length === 0 && (
         <p class="agent-notice">{query ? 'No session matches.' : 'No sessions yet.'}</p>
       )}
       <ul aria-label="Sessions">
-        {value?.sessions.map(session => (
+        {sessions?.map(session => (
           <Row key={session.id} session={session} onOpen={() => onOpen(session.id)} onEdited={onEdited} />
         ))}
       </ul>

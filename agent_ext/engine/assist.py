@@ -5,7 +5,6 @@ import json
 import re
 import time
 from collections.abc import Callable
-from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Annotated
@@ -109,7 +108,7 @@ async def complete_cell(engine: Engine, body: Completion) -> Stream:
     prefix, suffix = redact(body.prefix), redact(body.suffix)
     if prefix + suffix != redact(body.prefix + body.suffix):
         # The cursor is inside a secret, and neither half of it would be recognised.
-        job.run.begin(partial(asyncio.sleep, 0, events.AgentEnd("done", "", Usage())))
+        job.run.begin(lambda: asyncio.sleep(0, events.AgentEnd("done", "", Usage())))
         return Stream(job.run)
     question = f"<cell>\n{prefix[-ABOVE_CHARACTERS:]}<cursor/>{suffix[:AFTER_CHARACTERS]}\n</cell>"
 
@@ -117,7 +116,10 @@ async def complete_cell(engine: Engine, body: Completion) -> Stream:
         text = _unfenced(reply.content, nested=False).partition("[redacted:")[0].rstrip()
         line = prefix.rpartition("\n")[2]
         echo = next((said for said in (prefix, line, line.lstrip()) if text.startswith(said)), "")
-        return text.removeprefix(echo).removesuffix(suffix.rstrip())
+        text, after = text.removeprefix(echo), suffix.rstrip()
+        # A bracket that the insertion opened is its own to close, though one follows the cursor too.
+        own = not after.strip(")]}") and sum(map(text.count, "([{")) >= sum(map(text.count, ")]}"))
+        return text if own else text.removesuffix(after)
 
     options = Options(max_output_tokens=COMPLETION_TOKENS)
     return await _ask_once(job, body, COMPLETE, question, options, insertion)

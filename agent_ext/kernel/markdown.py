@@ -16,7 +16,7 @@ _FENCE = re.compile(r"([\s>*+\d.)\[\]xX-]*)(`{3,}|~{3,})(.*)", re.DOTALL)
 _TEX = "href|url|require|style|class|cssId|data|bbox|unicode|mmlToken|[gex]?def|let|(?:re)?new[a-z]+"
 _ACTIVE = re.compile(
     rf"""(?P<price><span>\\\$\d+</span>)
-    | <(?=[A-Za-z/!?]) | !(?=\[) | \](?=:) | &(?=\#|bsol;|dollar;)
+    | <(?=[A-Za-z/!?]) | !(?=\[) | \](?=:) | &(?=\#|bsol;|dollar;) | @(?=\\@) | \\@
     | \](?=\((?!(?:https?://[\w./\#%?&=:+,;~!*'(@-]{{1,2000}}|[\w./\#%-]{{0,2000}})\)))
     | \\(?=(?:{_TEX})\s*[{{\[\\\#])""",
     re.VERBOSE,

@@ -7,6 +7,7 @@ import uuid
 from typing import Any
 
 from .. import events
+from ..api import NOBODY
 from ..client.lines import call_line, last_line
 from ..messages import Json, visible
 from .markdown import fenced, inert
@@ -64,7 +65,8 @@ class CellView:
         self._due: float | None = None
         self._previewed: set[str] = set()
         self._calls: dict[str, events.ToolCall] = {}
-        self._asking: dict[str, events.Request] = {}
+        self._asked: dict[str, events.Request] = {}
+        self._declined: set[str] = set()
         self._running = self._model = self._last_preview = ""
 
     def publish(self, data: Json, **options: Any) -> None:
@@ -83,8 +85,8 @@ class CellView:
             growing.flush(final)
         if final:
             self._growing = [Growing(self, growing.reasoning) for growing in self._growing]
-            for id in list(self._asking):
-                self._remove_buttons(id)
+            while self._asked:
+                self._remove_buttons(self._asked.popitem()[1])
         self._due = None
 
     def show(self, event: events.Event | None) -> None:
@@ -112,8 +114,10 @@ class CellView:
                 self._calls[event.call_id] = event
             case events.Request() | events.ToolExecutionStart() | events.ToolExecutionEnd():
                 self._show_call(event)
-            case events.RequestEnd() if event.id in self._asking:
-                self._remove_buttons(event.id)
+            case events.RequestEnd() if request := self._asked.pop(event.id, None):
+                self._remove_buttons(request)
+                if event.decision == "deny":
+                    self._declined.add(request.call_id)
             case events.ToolProgress():
                 sys.stdout.write(event.text)
             case events.Notice() | events.Compaction():
@@ -127,13 +131,14 @@ class CellView:
 
     def _show_call(self, event: events.Request | events.ToolExecutionStart | events.ToolExecutionEnd) -> None:
         call = self._calls.pop(event.call_id, None)
-        if call and call.name != "run_code":
+        if call and call.name not in ("run_code", "ask_user"):
             self.aside(call_line(call), "font-family: var(--jp-code-font-family, monospace)")
+        if isinstance(event, events.Request):
+            self._asked[event.id] = event
         match event:
             case events.ToolExecutionStart():
                 self._running = event.call_id
             case events.Request(kind="approval" | "question", buttons=True):
-                self._asking[event.id] = event
                 self.publish(
                     {REQUEST: {"id": event.id}, "text/plain": WAITING}, transient={"display_id": event.id}
                 )
@@ -145,6 +150,10 @@ class CellView:
                     self._preview(code, "python")
                 self._last_preview = ""
                 self._previewed.add(f"ran {self._running}")
+            case events.ToolExecutionEnd() if event.call_id in self._declined and NOBODY not in event.text:
+                self.aside("Declined, so not done.")
+            case events.ToolExecutionEnd(name="ask_user", is_error=False):
+                self.aside(f"You answered: {visible(event.text)}")
             case events.ToolExecutionEnd(is_error=True) if f"ran {event.call_id}" not in self._previewed:
                 self.aside(last_line(event.text), "color: var(--jp-error-color1, firebrick)")
             case events.ToolExecutionEnd() if (
@@ -156,10 +165,11 @@ class CellView:
         self._last_preview = code
         self.publish(_code(code, language))
 
-    def _remove_buttons(self, id: str) -> None:
+    def _remove_buttons(self, request: events.Request) -> None:
         """What was asked takes their place, and is what the notebook keeps."""
-        request = self._asking.pop(id)
+        if not request.buttons or request.kind not in ("approval", "question"):
+            return
         data = _code(request.preview, request.language) if request.preview else _quiet(visible(request.text))
         self._previewed.add(request.call_id)
         self._last_preview = request.preview
-        self.publish(data, transient={"display_id": id}, update=True)
+        self.publish(data, transient={"display_id": request.id}, update=True)

@@ -16,7 +16,8 @@ RENDER = f"""async texts => {{
     const active = [];
     for (const text of texts) {{
         const renderer = rendermime.createRenderer('text/markdown');
-        await renderer.renderModel(rendermime.createModel({{ data: {{ 'text/markdown': text }}, trusted: true }}));
+        const data = {{ 'text/markdown': text }};
+        await renderer.renderModel(rendermime.createModel({{ data, trusted: true }}));
         if (({ACTIVE})(renderer.node).length) active.push(text);
     }}
     return active;

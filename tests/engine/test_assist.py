@@ -69,7 +69,7 @@ def test_a_hook_can_veto_an_instruction(model, server, tmp_path):
         ("import", "", " os\n", " os"),
         ("if a:\n    b = ", "", "```python\nb = 1\n```", "1"),
         ("print(", ")", "a)", "a"),
-        ("f(g(", "))", "h(1)", "h(1)"),
+        ("print(", ")", "len(a)", "len(a)"),
         ("key = ", "", "'[redacted:0a1b]'", "'"),
     ],
 )

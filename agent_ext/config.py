@@ -83,6 +83,8 @@ class Limits(HasTraits):
     cell_seconds = Float(None, min=0, allow_none=True, help="One piece of kernel code.")
     provider_silence_seconds = Float(120, min=0, help="How long a provider may send nothing.")
     provider_retries = Int(3, min=0, help="Further attempts after a passing provider failure.")
+    query_seconds = Float(120, min=0.001, help="One SQL statement.")
+    query_megabytes = Int(2000, min=100, help="The memory of one SQL statement.")
     attachment_bytes = Int(50_000_000, min=1, help="One attachment.")
 
 
@@ -94,11 +96,13 @@ class Settings(HasTraits):
     )
     system_prompt = Unicode(help="Added to the built-in prompt.")
     scope = Enum(SCOPES, "coding", help="The scope of a new session.")
+    review_edits = Bool(False, help="Whether each edit to cells waits for an approval that shows its diff.")
     load_magics = Bool(True, help="Whether the server's kernels start with `%agent` loaded.")
     find_local_servers = Bool(True, help="Whether to look for Ollama, llama.cpp and vLLM on this machine.")
     ca_bundle = Unicode(help="A PEM file of further certificate authorities to trust.").tag(path=True)
     privacy = Bool(False, help="The model gets code, names, types and shapes, and never data.")
     outside_workspaces = Bool(True, help="Whether a workspace may lie outside the server's root.")
+    sandbox = Enum(("auto", "required", "disabled"), "auto", help="For commands; `auto`: where one works.")
     rules: "List[Rule]" = List(
         Instance(Rule), help="What is allowed, asked or denied. Every file's rules count."
     )

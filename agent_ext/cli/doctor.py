@@ -9,6 +9,7 @@ from jupyter_core.paths import jupyter_config_path, jupyter_path
 
 from ..engine.core import Engine
 from ..errors import AgentError
+from ..tools import sandbox
 
 Finding = tuple[bool | None, str]
 MARKS = {True: "ok  ", None: "warn", False: "FAIL"}
@@ -28,6 +29,7 @@ async def _report(model: str | None) -> int:
         ("configuration", _configuration(engine)),
         ("model", _model(engine, model)),
         ("database", _database(engine)),
+        ("sandbox", _sandbox(engine)),
         ("extension", _extension()),
     ):
         try:
@@ -60,6 +62,13 @@ async def _model(engine: Engine, name: str | None) -> AsyncIterator[Finding]:
 async def _database(engine: Engine) -> AsyncIterator[Finding]:
     await engine.store.sessions(limit=1)
     yield True, f"opens, in {engine.setup.settings.data_dir}"
+
+
+async def _sandbox(engine: Engine) -> AsyncIterator[Finding]:
+    if why := sandbox.obstacle(engine.setup.settings):
+        yield None, f"commands run unconfined, as {why}"
+    else:
+        yield True, f"commands run under {sandbox.name()}"
 
 
 async def _extension() -> AsyncIterator[Finding]:

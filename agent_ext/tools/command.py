@@ -1,23 +1,21 @@
 """Shell commands."""
 
+import asyncio
 import os
 import shutil
-import signal
 import sys
-import threading
-import time
+import tempfile
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from ..errors import ToolError
 from ..messages import ToolResult
-from ..outputs import plain
 from ..tooling import Action, Context, tool
-from .process import Program, environment
-from .redacted import MARGIN, can_cut, cut_near
-
-KEPT_BYTES = 250_000
-"""Of the beginning of the output, and as much of its end."""
-_PROGRESS_SECONDS = 0.1
+from . import sandbox
+from .capture import capture, working_directory
+from .danger import danger
+from .process import environment
 
 
 def shell() -> str:
@@ -27,110 +25,60 @@ def shell() -> str:
     return shutil.which("bash") or "/bin/sh"
 
 
-class _Output:
-    """Keeps the beginning and the end, and shows whole lines of the beginning as they come."""
-
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._lock = threading.Lock()
-        self._head, self._tail = bytearray(), bytearray()
-        self._dropped = self._shown = self._looked_at = 0
-        self._due = 0.0
-
-    def add(self, data: bytes) -> None:
-        with self._lock:
-            room = KEPT_BYTES - len(self._head)
-            self._head += data[:room]
-            self._tail += data[room:]
-            extra = max(0, len(self._tail) - KEPT_BYTES)
-            del self._tail[:extra]
-            self._dropped += extra
-
-    def show(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        with self._lock:
-            end = self._head.rfind(b"\n") + 1
-            if end <= self._looked_at:
-                return
-            text = _text(self._head[self._shown : end])
-        self._due, self._looked_at = time.monotonic() + _PROGRESS_SECONDS, end
-        if not self._within_secret(text):
-            self._shown = end
-            self._context.progress(self._context.run.secrets.redact(text))
-
-    def _within_secret(self, text: str) -> bool:
-        secrets = self._context.run.secrets
-        begun = (v[: i + 1] for v in secrets.values if "\n" in v for i, c in enumerate(v[:-1]) if c == "\n")
-        return not can_cut(text + "more", len(text), secrets) or text.endswith(tuple(begun))
-
-    def __str__(self) -> str:
-        secrets = self._context.run.secrets
-        if not self._dropped:
-            return secrets.redact(_text(self._head + self._tail))
-        # Their inner edges may run through a secret, so a margin is given up at each.
-        head, margin = _text(self._head[:-MARGIN]), _text(self._head[-MARGIN:])
-        head = head[: cut_near(head + margin, len(head), secrets)]
-        margin, tail = _text(self._tail[:MARGIN]), _text(self._tail[MARGIN:])
-        tail = tail[cut_near(margin + tail, len(margin), secrets, onward=True) - len(margin) :]
-        gap = f"[Over {self._dropped:,} bytes were dropped here. To see all, send the output to a file.]"
-        return f"{secrets.redact(head)}\n{gap}\n{secrets.redact(tail)}"
-
-
-def _text(data: bytearray) -> str:
-    return plain(data.decode("oem" if sys.platform == "win32" else "utf-8", "replace"))
-
-
-def _directory(context: Context, working_dir: str) -> Path:
-    directory = context.workspace.resolve(working_dir)
-    if not os.path.isdir(directory):
-        raise ToolError(f"{working_dir} is not a directory. Give one in the workspace, or leave it out.")
-    return directory
-
-
-def _describe(context: Context, command: str, working_dir: str) -> Action:
+def _describe(context: Context, command: str, working_dir: str, network: bool) -> Action:
     if not command.strip() or "\0" in command:
         raise ToolError("The command is empty, or holds a NUL character.")
-    directory = _directory(context, working_dir)
+    directory = working_directory(context, working_dir)
+    if why := sandbox.obstacle(context.settings):
+        note = f"It is not sandboxed, as {why}: it can change any of your files and reach the network."
+    elif network:
+        note = (
+            "It is sandboxed, to write only in the workspace, but it can reach the network and local "
+            "services, and send them any file that it can read."
+        )
+    else:
+        note = "It is sandboxed: it can write only in the workspace, and has no network."
+    if directory != context.workspace.root:
+        note += f" It runs in {context.workspace.relative(directory)}."
     return Action(
-        frozenset({"execute"}),
+        frozenset({"execute", "network"} if network else {"execute"}),
         reads=(directory,),
         command=command,
         preview=command,
         language=Path(shell()).stem.lower(),
-        note=""
-        if directory == context.workspace.root
-        else f"It runs in {context.workspace.relative(directory)}.",
+        note=note,
+        danger=danger(command),
     )
+
+
+def _temporary(context: Context) -> Path:
+    """One for the session, so that a command finds what the last one left."""
+    folder: Path | None = context.state.get(__name__)
+    if folder is None or not folder.is_dir():
+        made = tempfile.TemporaryDirectory(prefix="agent-", ignore_cleanup_errors=True)
+        context.run.cleanups.push_async_callback(asyncio.to_thread, made.cleanup)
+        folder = context.state[__name__] = Path(made.name).resolve()
+    return folder
 
 
 @tool(effect="execute", describe=_describe)
-async def execute_command(context: Context, command: str, working_dir: str = ".") -> ToolResult:
-    """Run a command in a new shell, with no input. Redirect the output of background jobs to a file."""
-    output, seconds = _Output(context), context.settings.limits.command_seconds
-    status = await Program(
-        f'"{shell()}" /d /s /c "{command}"' if sys.platform == "win32" else [shell(), "-c", command],
-        _directory(context, working_dir),
-        environment(context.run.secrets) | {"PYTHONUNBUFFERED": "1"},
-        output.add,
-        on_wait=output.show,
-        seconds=seconds,
-        stopped=context.stopped,
-    ).run()
-    if status is None:
-        why = (
-            "Stopped"
-            if context.stopped.is_set()
-            else f"Timed out after {seconds:g} s (limits.command_seconds)"
-        )
-        ending = f"{why}; the command and its children were ended."
-    else:
-        ending = (
-            f"Exit status {status}"
-            if status >= 0
-            else f"Ended by signal {-status}: {signal.strsignal(-status)}"
-        )
-    text = str(output).rstrip("\n")
-    return ToolResult(
-        f"{text}\n[{ending}]".lstrip("\n"), is_error=status != 0, details={"exit_status": status}
-    )
+async def execute_command(
+    context: Context, command: str, working_dir: str = ".", network: bool = False
+) -> ToolResult:
+    """Run a command in a new shell, with no input. Redirect the output of background jobs to a file.
+
+    Args:
+        network: Set if it needs the network, or localhost.
+    """
+    directory = working_directory(context, working_dir)
+    variables = environment(context.run.secrets) | {"PYTHONUNBUFFERED": "1"}
+    arguments = [shell(), "-c", command]
+    if await asyncio.to_thread(sandbox.obstacle, context.settings):
+        line = f'"{shell()}" /d /s /c "{command}"'
+        return await capture(context, line if sys.platform == "win32" else arguments, directory, variables)
+    box = sandbox.Sandbox(context.workspace, _temporary(context), network, context.settings.files)
+    arguments = await asyncio.to_thread(box.wrap, arguments, directory)
+    result = await capture(context, arguments, directory, variables | box.environment)
+    # Whatever the status: in `curl … | head` the failure isn't the last command's.
+    hint = box.explain(result.text[-4000:]) if result.is_error or len(result.text) < 500 else ""
+    return replace(result, text=f"{result.text}\n[{hint}]") if hint else result

@@ -51,7 +51,8 @@ def test_doctor_passes_a_working_set_up(model, tmp_path):
     done = agent(tmp_path, "doctor")
     assert done.returncode == 0, done.stdout
     assert all(
-        f"ok    {topic}" in done.stdout for topic in ("configuration", "model", "database", "extension")
+        f"ok    {topic}" in done.stdout
+        for topic in ("configuration", "model", "database", "sandbox", "extension")
     )
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from agent_ext.errors import Refused, ToolError
 from agent_ext.secrets import Secrets
-from agent_ext.tools import command
+from agent_ext.tools import capture
 from agent_ext.tools.command import execute_command
 
 PYTHON = shlex.quote(sys.executable)
@@ -22,6 +22,12 @@ env -i {PYTHON} -S -c "$away" &
 ({PYTHON} -S -c "$away" &)
 trap '' TERM; wait
 """
+
+
+@pytest.fixture(autouse=True)
+def unconfined(context):
+    """Process ids and signals are the host's own only outside the sandbox, which has its own tests."""
+    context.settings.sandbox = "disabled"
 
 
 async def follow(context, text):
@@ -90,7 +96,7 @@ async def test_endless_output_times_out(call, context):
     context.settings.limits.command_seconds = 0.2
     result = await call(execute_command, command="yes")
     assert result.is_error and "Timed out after 0.2 s" in result.text
-    assert len(result.text) < 2 * command.KEPT_BYTES + 500
+    assert len(result.text) < 2 * capture.KEPT_BYTES + 500
 
 
 @pytest.mark.parametrize("separator", ["\\n", " "])
@@ -106,9 +112,9 @@ async def test_long_output_keeps_its_ends_and_no_part_of_a_key(call, key, progre
     "secret", ["-----BEGIN PRIVATE KEY-----\nMIIE\n-----END PRIVATE KEY-----", "MIIE one\nMIIE two"]
 )
 def test_live_output_waits_for_the_rest_of_a_secret(context, progress, monkeypatch, secret):
-    monkeypatch.setattr(command, "_PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(capture, "_PROGRESS_SECONDS", 0)
     context.run.secrets = Secrets(["MIIE one\nMIIE two"])
-    output, text = command._Output(context), f"before\n{secret}\nafter\n"
+    output, text = capture._Output(context), f"before\n{secret}\nafter\n"
     for byte in text.encode():
         output.add(bytes([byte]))
         output.show()

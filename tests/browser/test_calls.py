@@ -78,3 +78,11 @@ def test_a_question_is_answered_by_a_button_or_in_words(chat, model):
     chat.finished()
     assert "2026" in model.requests[1]["messages"][-1]["content"]
     assert "All of them" in model.requests[2]["messages"][-1]["content"]
+
+
+def test_a_to_do_list_shows_without_unfolding(chat, model):
+    steps = [{"text": "Load", "status": "done"}, {"text": "Plot", "status": "doing"}]
+    model.script(Reply(calls=[("todo", {"steps": steps})]), "Working")
+    chat.picker("Tools").click()
+    chat.root.get_by_role("menuitemcheckbox", name=re.compile("^todo")).click()
+    expect(chat.ask("Plan").get_by_role("listitem")).to_have_text(["Load", "Plot"])

@@ -22,6 +22,9 @@ export interface Details extends Json {
   path?: string;
   seconds?: number;
   undoable?: boolean;
+  /** On the stored message `/undo`: the turn that it undid. */
+  undo?: string;
+  todo?: { text: string; status: 'pending' | 'doing' | 'done' }[];
 }
 
 export interface Message {
@@ -138,6 +141,7 @@ export interface RequestEvent {
   preview: string;
   language: string;
   options: string[];
+  dangerous?: boolean;
 }
 
 export type RunEvent = { run_id: string; seq: number } & (

@@ -34,7 +34,7 @@ export interface Turn {
   id: string;
   message: string;
   images?: api.Image[];
-  /** A slash command, which the engine doesn't store. */
+  /** A slash command. The engine stores none but `/undo`. */
   command: boolean;
   parts: Part[];
   status: api.Status | 'running';
@@ -153,7 +153,7 @@ function restore(turn: Turn, message: api.Message): Turn {
   switch (message.role) {
     case 'user':
       if (turn.message) return add(turn, { kind: 'steer', text: message.content });
-      return { ...turn, message: message.content, images: message.images };
+      return { ...turn, message: message.content, images: message.images, command: !!message.details?.undo };
     case 'assistant':
       return (message.tool_calls ?? []).reduce(
         (turn, call) => called(turn, call.id, call.name, call.arguments),
@@ -182,10 +182,14 @@ export function storedTurns(view: api.SessionView): Turn[] {
 
 /** Bring what is shown in line with the store. Commands stay after the turn that they followed. */
 export function merge(shown: Turn[], stored: Turn[]): Turn[] {
+  const ids = new Set(stored.map(turn => turn.id));
+  const storedReports = stored.filter(turn => turn.command).map(answerOf);
+  const isUnstored = (turn: Turn) =>
+    turn.command && !ids.has(turn.id) && !storedReports.includes(answerOf(turn));
   const runs = new Map<string | undefined, Turn[]>([[undefined, []]]);
   let current = runs.get(undefined)!;
   for (const turn of shown) {
-    if (turn.command) current.push(turn);
+    if (isUnstored(turn)) current.push(turn);
     else runs.set(turn.id, (current = [turn]));
   }
   const turns = runs.get(undefined)!;
@@ -195,7 +199,7 @@ export function merge(shown: Turn[], stored: Turn[]): Turn[] {
     turns.push(known?.status === turn.status ? known : turn, ...commands);
   }
   const last = shown.at(-1);
-  return last?.command && !turns.includes(last) ? [...turns, last] : turns;
+  return last && isUnstored(last) && !turns.includes(last) ? [...turns, last] : turns;
 }
 
 export function answerOf(turn: Turn): string {

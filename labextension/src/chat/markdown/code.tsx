@@ -36,7 +36,7 @@ export const Code = pure((props: Props) => {
   const { code, language, streaming } = props;
   const highlighted = language && code.length <= HIGHLIGHTED[streaming ? 'streaming' : 'finished'];
   return (
-    <pre class="agent-code">
+    <pre class="agent-code" tabIndex={0}>
       {language === 'diff' ? (
         <Diff {...props} />
       ) : highlighted ? (

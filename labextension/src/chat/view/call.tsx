@@ -1,4 +1,11 @@
-import { mdiCheck, mdiClockOutline, mdiClose, mdiLoading } from '@mdi/js';
+import {
+  mdiCheck,
+  mdiCircleHalfFull,
+  mdiCircleOutline,
+  mdiClockOutline,
+  mdiClose,
+  mdiLoading,
+} from '@mdi/js';
 import { useEffect, useState } from 'preact/hooks';
 import type { Json } from '../api';
 import { Code, CodeBlock } from '../markdown/code';
@@ -8,6 +15,7 @@ import { duration, terminal } from './format';
 import { pure } from './hooks';
 
 const STATE_ICONS = { waiting: mdiClockOutline, running: mdiLoading, done: mdiCheck, failed: mdiClose };
+const STEP_ICONS = { pending: mdiCircleOutline, doing: mdiCircleHalfFull, done: mdiCheck };
 const LANGUAGES: Record<string, string> = { code: 'python', command: 'bash', sql: 'sql' };
 const PROGRESS_LINES = 6;
 
@@ -80,6 +88,18 @@ export const CallCard = pure(({ call }: { call: Call }) => {
         <pre class="agent-call-progress">{output().split('\n').slice(-PROGRESS_LINES).join('\n')}</pre>
       )}
       {state === 'failed' && call.text && <div class="agent-call-error">{output().split('\n').at(-1)}</div>}
+      {details.todo && (
+        <ul class="agent-todo">
+          {details.todo.map(({ text, status }) => (
+            <li data-status={status}>
+              <span role="img" aria-label={status}>
+                <Icon path={STEP_ICONS[status]} />
+              </span>
+              {text}
+            </li>
+          ))}
+        </ul>
+      )}
       <Figures images={call.images} alt={`A figure from ${name}`} />
     </div>
   );

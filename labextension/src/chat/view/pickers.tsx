@@ -45,7 +45,7 @@ function Picker({ name, value, icon, children }: PickerProps) {
         class="agent-quiet"
         title={`${name}: ${value}`}
         aria-label={`${name}: ${value}`}
-        aria-haspopup="menu"
+        aria-haspopup="dialog"
         aria-expanded={open}
         onClick={() => setOpen(!open)}
       >
@@ -54,7 +54,7 @@ function Picker({ name, value, icon, children }: PickerProps) {
         {!icon && <Icon path={mdiMenuDown} />}
       </button>
       {open && (
-        <div ref={menu} class="agent-popup" role="menu" aria-label={name} tabIndex={-1}>
+        <div ref={menu} class="agent-popup" role="dialog" aria-label={name} tabIndex={-1}>
           {children(close)}
         </div>
       )}
@@ -121,18 +121,20 @@ function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
         onInput={event => setFilter(event.currentTarget.value.trim())}
         onKeyDown={onKeys({ Enter: () => filter && found.length && onPick(found[0].id) })}
       />
-      {found.slice(0, MODELS_LISTED).map(({ id, name, provider }) => (
-        <Option
-          key={id}
-          role="menuitemradio"
-          name={name}
-          description={provider}
-          checked={id === current}
-          onClick={() => onPick(id)}
-        />
-      ))}
-      <hr />
-      <Option name="Add a provider…" icon={mdiPlus} onClick={onSetUp} />
+      <div role="menu">
+        {found.slice(0, MODELS_LISTED).map(({ id, name, provider }) => (
+          <Option
+            key={id}
+            role="menuitemradio"
+            name={name}
+            description={provider}
+            checked={id === current}
+            onClick={() => onPick(id)}
+          />
+        ))}
+        <hr />
+        <Option name="Add a provider…" icon={mdiPlus} onClick={onSetUp} />
+      </div>
     </>
   );
 }
@@ -146,21 +148,23 @@ function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: 
   return (
     <>
       <Picker name="Scope" value={scope}>
-        {close =>
-          catalogue.scopes.map(({ name, description }) => (
-            <Option
-              role="menuitemradio"
-              name={name}
-              description={description}
-              checked={name === scope}
-              onClick={() => (close(), name === scope || conversation.choose({ scope: name, tools: null }))}
-            />
-          ))
-        }
+        {close => (
+          <div role="menu">
+            {catalogue.scopes.map(({ name, description }) => (
+              <Option
+                role="menuitemradio"
+                name={name}
+                description={description}
+                checked={name === scope}
+                onClick={() => (close(), name === scope || conversation.choose({ scope: name, tools: null }))}
+              />
+            ))}
+          </div>
+        )}
       </Picker>
       <Picker name="Tools" value={String(tools.length)} icon={mdiWrenchOutline}>
         {() => (
-          <>
+          <div role="menu">
             {catalogue.tools.map(({ name, description }) => (
               <Option
                 role="menuitemcheckbox"
@@ -176,7 +180,7 @@ function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: 
               icon={mdiRestore}
               onClick={() => conversation.choose({ tools: null })}
             />
-          </>
+          </div>
         )}
       </Picker>
     </>

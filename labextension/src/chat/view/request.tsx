@@ -29,7 +29,12 @@ export function RequestCard({ request }: { request: RequestEvent }) {
   const hint = approval ? 'Or say what to do instead' : 'Your answer';
 
   return (
-    <fieldset class="agent-request" disabled={sent} aria-label={approval ? 'Approval' : 'Question'}>
+    <fieldset
+      class="agent-request"
+      data-dangerous={request.dangerous}
+      disabled={sent}
+      aria-label={approval ? 'Approval' : 'Question'}
+    >
       {approval ? (
         <>
           <p>{request.text}</p>
@@ -45,7 +50,7 @@ export function RequestCard({ request }: { request: RequestEvent }) {
       <div class="agent-buttons">
         {request.options.map((option, index) => (
           <button
-            class={`agent-button ${approval && !index ? 'agent-primary' : ''}`}
+            class={`agent-button ${approval && !index && !request.dangerous ? 'agent-primary' : ''}`}
             onClick={() =>
               answer(
                 approval

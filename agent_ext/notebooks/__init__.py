@@ -1,0 +1,1 @@
+"""Reads and changes notebooks: through the tab that has one open, or else in its file."""

@@ -14,6 +14,8 @@ _HOMES = {
     "Context": "tooling",
     "Image": "messages",
     "Result": "api",
+    "RowError": "errors",
+    "RunFailed": "errors",
     "ScriptedProvider": "providers.scripted",
     "ToolError": "errors",
     "ToolResult": "messages",

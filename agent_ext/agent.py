@@ -9,13 +9,16 @@ import weakref
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable
 from contextlib import aclosing, closing
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypedDict, Unpack
 
 import msgspec
+from msgspec.structs import replace
 
+from . import schemas
 from .api import NewSession, Prompt, Result
-from .client import asking, cell, local
+from .client import asking, attaching, cell, local
 from .client.attendant import Attendant
+from .engine.conversation import Conversation
 from .engine.job import Parts
 from .engine.routing import Stream
 from .errors import BadRequest, RunFailed
@@ -24,11 +27,29 @@ from .harness.audit import AuditSink
 from .harness.hooks import checked
 from .harness.policy import Policy
 from .interfaces import Model, Provider, Store, Trimmer
-from .messages import Options, well_formed
+from .messages import Options, Usage, well_formed
 from .tooling import Tool, tool
 
 Approve = Callable[[Request], bool | str | Answer]
 _calling: contextvars.ContextVar[tuple["Agent", ...]] = contextvars.ContextVar("calling", default=())
+
+
+class RunOptions(TypedDict, total=False):
+    output: Any
+    """A type or a JSON Schema. The result's `output` is then a value of it."""
+    attachments: attaching.File | Iterable[attaching.File]
+    timeout: float | None
+    replay: bool
+    """Reuse the model's earlier replies while all that led to them is the same."""
+    fresh: bool
+    """Ask again, and cache the new replies."""
+    temperature: float
+    reasoning_effort: str
+    max_output_tokens: int
+    stream: bool
+
+
+_NOT_SAMPLING = RunOptions.__optional_keys__ - set(Options.__struct_fields__)
 
 
 class Agent:
@@ -70,6 +91,8 @@ class Agent:
         **options: Any,
     ) -> None:
         self.state = {} if state is None else state
+        self.usage = Usage()
+        """Of every `run`, `arun` and `map` so far."""
         self.session_id = ""
         """Known once the first run has begun."""
         given = [tools] if isinstance(tools, str) or callable(tools) else list(tools or ())
@@ -98,31 +121,71 @@ class Agent:
         )
         self._client = local.LocalClient(store) if store else local.shared()
         self._opening = asyncio.Lock()
-        self._finalizer: Callable[[], Any] = lambda: None
+        self._finalizer: weakref.finalize[..., Agent] | None = None
 
-    def run(self, prompt: str, *, timeout: float | None = None, **options: Any) -> Result:
+    def run(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         """Run to the end. Raises `RunFailed` if the run fails or meets a limit."""
-        with closing(self.stream(prompt, timeout=timeout, **options)) as events:
-            return self._result(next(event for event in events if isinstance(event, AgentEnd)))
+        with closing(self.stream(prompt, **options)) as events:
+            return self._result(next(event for event in events if isinstance(event, AgentEnd)), options)
 
-    async def arun(self, prompt: str, *, timeout: float | None = None, **options: Any) -> Result:
+    async def arun(self, prompt: str, **options: Unpack[RunOptions]) -> Result:
         """Like `run`. Async tools run on the caller's event loop."""
-        async with aclosing(self.astream(prompt, timeout=timeout, **options)) as events:
-            return self._result(await anext(event async for event in events if isinstance(event, AgentEnd)))
+        async with aclosing(self.astream(prompt, **options)) as events:
+            return self._result(await anext(e async for e in events if isinstance(e, AgentEnd)), options)
 
-    def stream(
-        self, prompt: str, *, timeout: float | None = None, **options: Any
-    ) -> Generator[Event, None, None]:
+    def stream(self, prompt: str, **options: Unpack[RunOptions]) -> Generator[Event, None, None]:
         """Yield the run's events. Closing the generator stops the run."""
         self._client.require_own_thread()
-        with closing(self._begin(prompt, timeout, options, None).events()) as events:
+        with closing(self._begin(prompt, options, None).events()) as events:
             yield from filter(None, events)
 
-    def astream(
-        self, prompt: str, *, timeout: float | None = None, **options: Any
-    ) -> AsyncGenerator[Event, None]:
+    def astream(self, prompt: str, **options: Unpack[RunOptions]) -> AsyncGenerator[Event, None]:
         """Like `stream`, for `async for`."""
-        return self._begin(prompt, timeout, options, asyncio.get_running_loop()).async_events()
+        return self._begin(prompt, options, asyncio.get_running_loop()).async_events()
+
+    def map(
+        self,
+        rows: Any,
+        prompt: str,
+        *,
+        concurrency: int = 8,
+        budget: float | None = None,
+        max_tokens: int | None = None,
+        executor: Any = None,
+        progress: bool = True,
+        **options: Unpack[RunOptions],
+    ) -> Any:
+        """Put the prompt to each row by itself, and return the same kind of table, in order.
+
+        A list gives a list of outputs, with a `RowError` for a row that failed. A frame gets a column for
+        each field of `output`, and one for errors. Rows have only the tools that were passed to the agent.
+
+        Args:
+            concurrency: The most rows in flight. It narrows while the service answers 429.
+            budget: US dollars, after which no further row is begun.
+            max_tokens: Likewise, in tokens.
+            executor: A `concurrent.futures` executor or a Dask client, to spread the rows over.
+        """
+        from .engine.batch import Tally
+        from .mapping import Mapping
+        from .mapping.tables import Table
+
+        self._client.require_own_thread()
+        # A provider object has no name by which its replies could be told from another's.
+        options.setdefault("replay", self._parts.model is None)
+        files = attaching.upload(self._client, options.get("attachments", ()))
+        each = self._prompt(prompt, options, tools=self._defaults["tools"] or (), attachments=files)
+        answer = partial(_approve_on_thread, self._approve) if self._approve else None
+        output = options.get("output")
+        parts = dataclasses.replace(
+            self._parts, tools=self._functions, output=output, answer=answer, attended=False
+        )
+        tally = Tally(budget, max_tokens)
+        try:
+            mapping = Mapping(self._client, Table(rows), each, parts, output, concurrency, tally, self.state)
+            return mapping.run(self._new_session.workspace, executor, progress)
+        finally:
+            self.usage += tally.usage
 
     def steer(self, message: str) -> None:
         """Add a message to the run in progress, which the model sees in its next round."""
@@ -130,7 +193,7 @@ class Agent:
 
     def close(self) -> None:
         """End the scratch kernel, if one was started. The conversation stays stored."""
-        if closing := self._finalizer():
+        if closing := self._finalizer and self._finalizer():
             closing.result()
 
     def __enter__(self) -> Self:
@@ -145,41 +208,48 @@ class Agent:
             raise BadRequest("No run is in progress, so there is nothing to steer. Call `run`.")
         await engine.start(self.session_id, Prompt(message))
 
-    def _begin(
-        self,
-        message: str,
-        timeout: float | None,
-        options: dict[str, Any],
-        loop: asyncio.AbstractEventLoop | None,
-    ) -> Attendant:
+    def _prompt(self, message: str, options: RunOptions, **fields: Any) -> Prompt:
+        sampling = {name: value for name, value in options.items() if name not in _NOT_SAMPLING}
+        output = options.get("output")
+        fields = self._defaults | {
+            "message": well_formed(message),
+            "timeout": options.get("timeout"),
+            "options": self._options | _checked_options(sampling),
+            "output": None if output is None else schemas.schema_of(output),
+            "replay": cell.replay_mode(options.get("replay", False), options.get("fresh", False)),
+            **fields,
+        }
+        try:
+            return msgspec.convert(fields, Prompt)
+        except msgspec.ValidationError as error:
+            raise BadRequest(f"Bad argument: {error}") from None
+
+    def _begin(self, message: str, options: RunOptions, loop: asyncio.AbstractEventLoop | None) -> Attendant:
         if self in _calling.get():
             raise BadRequest("A tool can't start a run of the agent that called it. Use another Agent.")
         shell = cell.current_shell()
-        fields = self._defaults | {
-            "message": well_formed(message),
-            "timeout": timeout,
-            "options": self._options | _checked_options(options),
-            "caller": cell.caller(message) if shell else None,
-        }
-        try:
-            prompt = msgspec.convert(fields, Prompt)
-        except msgspec.ValidationError as error:
-            raise BadRequest(f"Bad argument: {error}") from None
+        prompt = self._prompt(message, options, caller=cell.caller(message) if shell else None)
         attendant = Attendant(self._client, partial(self._respond, shell), loop)
         tools = [_at_home(function, self, attendant, loop) for function in self._functions]
-        self._client.relay(self._start(prompt, dataclasses.replace(self._parts, tools=tools)), attendant.post)
+        parts = dataclasses.replace(self._parts, tools=tools, output=options.get("output"), queue=True)
+        self._client.relay(self._start(prompt, parts, options.get("attachments", ())), attendant.post)
         return attendant
 
-    async def _start(self, prompt: Prompt, parts: Parts) -> Stream:
+    async def _start(
+        self, prompt: Prompt, parts: Parts, files: attaching.File | Iterable[attaching.File]
+    ) -> Stream:
         engine = self._client.engine
+        if files:
+            ids = await asyncio.to_thread(attaching.upload, self._client, files)
+            prompt = msgspec.structs.replace(prompt, attachments=ids)
         async with self._opening:
             self.session_id = self.session_id or (await engine.create_session(self._new_session)).id
             conversation = await engine.conversation(self.session_id)
-            if not conversation.pinned:
-                conversation.pinned = True
-                self._finalizer = weakref.finalize(self, _close, self._client, self.session_id)
+            if not (self._finalizer and self._finalizer.alive):
+                conversation.owners += 1
+                self._finalizer = weakref.finalize(self, _close, self._client, conversation)
             conversation.state = self.state
-        return Stream(await engine.start(self.session_id, prompt, dataclasses.replace(parts, queue=True)))
+        return Stream(await engine.start(self.session_id, prompt, parts))
 
     def _respond(self, shell: Any, request: Request) -> Answer:
         if request.kind in ("execute", "inspect"):
@@ -190,24 +260,37 @@ class Agent:
             return asking.ask(request, lambda prompt: input(f"{request.preview}\n{prompt}".lstrip("\n")))
         return asking.in_terminal(request)
 
-    def _result(self, end: AgentEnd) -> Result:
+    def _result(self, end: AgentEnd, options: RunOptions) -> Result:
+        self.usage += end.usage
         result = Result.of(end, self.session_id)
         if end.status != "done":
             error = RunFailed(end.error or "The run was stopped.")
             error.result = result
             raise error
-        return result
+        output = options.get("output")
+        return replace(result, output=end.text if output is None else schemas.convert(end.output, output))
 
 
-def _close(client: local.LocalClient, session_id: str) -> Any:
-    engine = client.engine
-    return client.submit(engine.close_session(session_id) if client is local.shared() else engine.close())
+def _close(client: local.LocalClient, conversation: Conversation) -> Any:
+    async def release() -> None:
+        """Another agent, or the magics, may be using a named session."""
+        conversation.owners -= 1
+        if client.engine.has_own_store:
+            await client.engine.close()
+        elif not (conversation.owners or conversation.lock.locked()):
+            await client.engine.close_session(conversation.session.id)
+
+    return client.submit(release())
 
 
 def _checked_options(options: dict[str, Any]) -> dict[str, Any]:
     if unknown := options.keys() - set(Options.__struct_fields__):
         raise TypeError(f"unexpected keyword argument {unknown.pop()!r}")
     return options
+
+
+async def _approve_on_thread(approve: Approve, request: Request) -> Answer:
+    return _decision(await asyncio.to_thread(approve, request), request)
 
 
 def _decision(value: object, request: Request) -> Answer:

@@ -2,18 +2,21 @@
 
 import binascii
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
+from .errors import BadRequest
 from .events import AgentEnd
-from .messages import Image, Json, Options, Usage
+from .messages import Attachment, Image, Json, Options, Usage
 from .records import Session, Spending, Status
 
 NOBODY = (
     "Nobody could be asked here. To allow such calls, pass --yes (magic and command line), "
     'approve=True (Python) or "approve": true (REST).'
 )
+ReplayMode = Literal["on", "fresh", "strict", "only"]
+"""`fresh` asks again and caches the new replies. `only` never asks; `strict` also says why not."""
 MAX_MESSAGE = 2_000_000
 MAX_IMAGE_DATA = 5_000_000
 Text = Annotated[str, Meta(max_length=MAX_MESSAGE)]
@@ -59,6 +62,12 @@ class Caller(Input, frozen=True):
     summaries: dict[str, str] = {}
     """What `inspect` says of the variables that the message mentions."""
     last_error: Text = ""
+    cell: Name = ""
+    """The cell's id. When it is run again, its turn forks from the parent of its earlier one."""
+    execution: Name = ""
+    """The same for all calls within one run of the cell."""
+    before: dict[str, str] = {}
+    """Variables that this cell's earlier run changed, as they were before it; empty if it made them."""
 
 
 class Prompt(Input, frozen=True):
@@ -81,8 +90,11 @@ class Prompt(Input, frozen=True):
     caller: Caller | None = None
     context: Text = ""
     """For the model, beside the message: the cell and output that a button was pressed on."""
-    attachments: tuple[Name, ...] = ()
-    """Ids of uploads, or paths of files."""
+    attachments: Annotated[tuple[Name, ...], Meta(max_length=20)] = ()
+    """Ids of uploads, or paths of files in the workspace."""
+    output: Json | None = None
+    """A JSON Schema that the answer must fit. The result's `output` is then its value."""
+    replay: ReplayMode | None = None
     code_only: bool = False
     """Answer with one block of code, and run nothing."""
     images: Annotated[tuple[Image, ...], Meta(max_length=6)] = ()
@@ -97,6 +109,23 @@ class Prompt(Input, frozen=True):
             binascii.a2b_base64(image.data, strict_mode=True)
 
 
+class Upload(Attachment, frozen=True):
+    warning: str
+    """What was left out, if anything."""
+
+
+class UploadLimit(Struct, frozen=True):
+    max_bytes: int
+
+
+def check_attachment_size(name: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise BadRequest(
+            f"{name} is too large: it has {size:,} bytes, and limits.attachment_bytes is {limit:,}. "
+            "Attach a part of it, or put it in the workspace and name it."
+        )
+
+
 class Started(Struct, frozen=True):
     run_id: str
 
@@ -109,10 +138,13 @@ class Result(Struct, frozen=True):
     session_id: str
     error: str = ""
     output: Any = None
+    replayed: bool = False
 
     @classmethod
     def of(cls, end: AgentEnd, session_id: str) -> "Result":
-        return cls(end.text, end.status, end.usage, end.run_id, session_id, end.error)
+        return cls(
+            end.text, end.status, end.usage, end.run_id, session_id, end.error, end.output, end.replayed
+        )
 
 
 class TurnView(Struct, frozen=True):

@@ -7,9 +7,11 @@ AgentError
 │   └── Conflict
 ├── ProviderError      the model service
 │   └── ContextOverflow
+├── ReplayMiss         replay is strict, and no recorded reply fits
 ├── StoreError         the database
 ├── ToolError          goes to the model as the call's result
 │   └── Refused
+├── RowError           stands in for the output of a row that `map` has none for
 └── RunFailed          a run ended with no answer
 """
 
@@ -49,6 +51,10 @@ class ContextOverflow(ProviderError):
     """The request is longer than the model's context."""
 
 
+class ReplayMiss(AgentError):
+    status = 409
+
+
 class StoreError(AgentError):
     status = 503
 
@@ -63,6 +69,10 @@ class Refused(ToolError):
     """Policy forbids the call, and no approval can change that."""
 
     status = 403
+
+
+class RowError(AgentError):
+    pass
 
 
 class RunFailed(AgentError):

@@ -1,11 +1,11 @@
 """A run is a numbered stream of these. Every face is built from them alone."""
 
 import re
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from .messages import Image, Json, Message, Usage
+from .messages import Attachment, Image, Json, Message, Usage
 from .records import Status
 
 
@@ -26,6 +26,9 @@ class AgentStart(Event):
     message: str
     model: str = ""
     context_window: int | None = None
+    attachments: tuple[Attachment, ...] = ()
+    in_tab: bool = False
+    """The calling cell's notebook is open in a page that has our extension."""
 
 
 class TurnStart(Event):
@@ -61,10 +64,11 @@ class ToolCall(Event):
 class Request(Event):
     """The run waits for an `Answer`.
 
-    An `approval` or a `question` is for the user. `execute` and `inspect` are for the calling kernel.
+    An `approval` or a `question` is for the user. The rest are for the calling kernel:
+    `check` has it try a typed answer against its own type, and reply with what is wrong.
     """
 
-    kind: Literal["approval", "question", "execute", "inspect"]
+    kind: Literal["approval", "question", "execute", "inspect", "check"]
     id: str = ""
     call_id: str = ""
     name: str = ""
@@ -144,6 +148,10 @@ class AgentEnd(Event):
     """Why the run failed, or which limit it met."""
     files: tuple[str, ...] = ()
     """What it wrote to the session's outputs folder, by the names that the `files` route takes."""
+    output: Any = None
+    """The answer as JSON, where the prompt gave a schema."""
+    replayed: bool = False
+    """Every reply came from the cache."""
 
 
 AnyEvent = (

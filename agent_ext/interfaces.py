@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from .messages import Json, Message, Stretch
-from .records import Change, Record, Session, Spending, Turn
+from .records import CachedStep, Change, Record, Session, Spending, Turn
 
 
 class Deltas(Protocol):
@@ -61,6 +61,11 @@ class Store(Protocol):
 
     async def changes(self, turn_id: str) -> list[Change]: ...
 
+    async def steps(
+        self, workspace: str, *, key: str | None = None, after: str | None = None
+    ) -> list[CachedStep]:
+        """The cached replies with that key, or some of those that follow that thread."""
+
     async def spending(self, session_id: str | None = None) -> list[Spending]: ...
 
     async def delete_session(self, id: str) -> None: ...
@@ -73,16 +78,22 @@ class Trimmer(Protocol):
         """Shorten a conversation that overflowed. Each call must keep its result."""
 
 
+OnOutput = Callable[[list[Json]], None]
+OnStart = Callable[[int | None], None]
+
+
 class Kernel(Protocol):
     """Every method raises `ToolError` where the kernel is gone."""
 
     @property
     def language(self) -> str: ...
 
-    async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
+    async def execute(
+        self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
+    ) -> list[Json]:
         """Run code for as long as it takes, and return its nbformat outputs. Cancelling interrupts it.
 
-        `on_output` gets the outputs so far, whenever they change.
+        `on_output` gets the outputs so far, whenever they change. `on_start` gets the execution count.
         """
 
     async def variables(self) -> dict[str, str] | None:

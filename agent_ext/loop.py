@@ -18,6 +18,7 @@ from .records import Status
 
 SAME_FAILURES = 3
 FAILED_ROUNDS = 8
+CORRECTIONS = 2
 STOPPED = ToolResult("The run was stopped before this call finished. It may have partly run.", is_error=True)
 
 Emit = Callable[[events.Event], None]
@@ -32,6 +33,14 @@ class Conversation(Protocol):
 
     def take_steering(self) -> list[Message]:
         """Let in the messages that were sent mid-run, and return them."""
+
+
+class Cache(Protocol):
+    async def recall(self, messages: Sequence[Message]) -> Message | None:
+        """The reply that these messages got before."""
+
+    def keep(self, reply: Message) -> Message:
+        """Note the live reply to the messages that were last not recalled."""
 
 
 @dataclass(frozen=True)
@@ -73,11 +82,16 @@ class Loop:
     max_tokens: int | None = None
     fallback: Callable[[], Awaitable[Model]] | None = None
 
+    cache: Cache | None = None
+    check: Callable[[str], Awaitable[str]] | None = None
+    """Says what is wrong with a final answer, if anything."""
+
     text: str = ""
     """The latest thing that the model said."""
     usage: Usage = field(default_factory=Usage)
     _failures: Counter[bytes] = field(default_factory=Counter)
     _failed_rounds: int = 0
+    _corrections: int = 0
 
     async def run(self) -> tuple[Status, str]:
         """Return how the run ended, and why if it isn't done. Cancelling it leaves a valid history."""
@@ -89,13 +103,13 @@ class Loop:
             steering = self.conversation.take_steering()
             for message in steering:
                 self.emit(events.Steer(message.content))
-            if not steering and (ending := self._ending(reply, results)):
+            if not steering and (ending := await self._ending(reply, results)):
                 return ending
             if self.max_tokens and self.usage.total_tokens >= self.max_tokens:
                 return "limit", f"Stopped at the limit of {self.max_tokens:,} tokens (limits.run_tokens)."
         return "limit", f"Stopped at the limit of {self.max_rounds} rounds (limits.rounds). Ask me to go on."
 
-    def _ending(self, reply: Message, results: list[ToolResult]) -> tuple[Status, str] | None:
+    async def _ending(self, reply: Message, results: list[ToolResult]) -> tuple[Status, str] | None:
         if reply.tool_calls:
             return self._stuck(reply.tool_calls, results)
         if reply.stop == "length":
@@ -104,7 +118,20 @@ class Loop:
             return "failed", "The model declined to answer. Reword the request, or pick another model."
         if _is_empty(reply):
             return "failed", "The model returned nothing, twice. Try again, or pick another model."
-        return None if reply.stop == "pause" else ("done", "")
+        if reply.stop == "pause":
+            return None
+        if not (problem := self.check and await self.check(reply.content)):
+            return "done", ""
+        self._corrections += 1
+        if self._corrections > CORRECTIONS:
+            return (
+                "failed",
+                f"The model's answer didn't fit the output type in {CORRECTIONS + 1} tries: {problem}",
+            )
+        correction = f"That answer is not valid: {problem}. Answer again, with only the JSON."
+        await self.conversation.add(Message("user", correction))
+        self.emit(events.Notice(correction))
+        return None
 
     def _stuck(self, calls: Sequence[ToolCall], results: list[ToolResult]) -> tuple[Status, str] | None:
         if not all(result.is_error for result in results):
@@ -123,6 +150,11 @@ class Loop:
     async def _think(self) -> Message:
         draft = Draft(self.emit)
         self.emit(events.MessageStart())
+        if self.cache and (reply := await self.cache.recall(self.conversation.messages)):
+            if reply.content:
+                draft.text(reply.content)
+            await self._say(reply)
+            return reply
         try:
             reply = await self._query(draft)
             if _is_empty(reply):
@@ -132,6 +164,7 @@ class Loop:
             if partial := "".join(draft.parts):
                 await self._say(self._stamp(Message("assistant", partial, stop="cancelled")))
             raise
+        reply = self.cache.keep(reply) if self.cache else reply
         await self._say(reply)
         return reply
 
@@ -173,7 +206,7 @@ class Loop:
     async def _say(self, reply: Message) -> None:
         self.text = reply.content or self.text
         try:
-            await self.conversation.add(reply, self.stretch)
+            await self.conversation.add(reply, self.stretch if reply.stretch else None)
         finally:
             self.emit(events.MessageEnd(replace(reply, native=None)))
             for call in reply.tool_calls:

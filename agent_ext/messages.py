@@ -20,6 +20,10 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-8", "replace").decode()
 
 
+def digest(data: bytes) -> str:
+    return hashlib.blake2b(data, digest_size=12).hexdigest()
+
+
 def visible(text: str) -> str:
     """Spell out control and direction characters, with which text could pass for something else."""
     return _INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -29,6 +33,13 @@ class Image(Struct, frozen=True):
     media_type: str
     data: str
     """Base64."""
+
+
+class Attachment(Struct, frozen=True):
+    name: str
+    kind: str
+    """`image`, `pdf`, `word`, `spreadsheet`, `notebook` or `text`."""
+    id: str
 
 
 class Usage(Struct, frozen=True):
@@ -163,7 +174,9 @@ class Stretch(Struct, frozen=True, dict=True):
     system: str
     tools: tuple[ToolSpec, ...] = ()
     options: Options = Options()
+    output: Json | None = None
+    """The JSON Schema of an object that the final reply must be."""
 
     @cached_property
     def id(self) -> str:
-        return hashlib.blake2b(msgspec.json.encode(self), digest_size=12).hexdigest()
+        return digest(msgspec.json.encode(self))

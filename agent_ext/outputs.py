@@ -98,7 +98,9 @@ def told(outputs: list[Json]) -> ToolResult:
         if "text" in output:
             parts.append(plain(_joined(output["text"])))
         elif "traceback" in output:
-            parts.append(plain("\n".join(output["traceback"]) or f"{output['ename']}: {output['evalue']}"))
+            trace = plain("\n".join(output["traceback"]) or f"{output['ename']}: {output['evalue']}")
+            # The count differs from one run of a notebook to the next, and tells the model nothing.
+            parts.append(re.sub(r"Cell In\[\d+\]", "Cell", trace))
         elif kind := next((kind for kind in ("image/png", "image/jpeg") if kind in data), None):
             image = Image(kind, "".join(_joined(data[kind]).split()))
             fits = len(images) < MAX_IMAGES and len(image.data) <= MAX_IMAGE_BASE64

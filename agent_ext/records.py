@@ -5,8 +5,9 @@ import uuid
 from typing import Literal
 
 from msgspec import Struct, field
+from msgspec.json import encode
 
-from .messages import Json, Message, Stretch, Usage
+from .messages import Json, Message, Stretch, Usage, digest
 
 Status = Literal["done", "cancelled", "limit", "failed"]
 
@@ -39,6 +40,9 @@ class Turn(Struct, frozen=True, kw_only=True):
     id: str
     session_id: str
     parent_id: str | None
+    cell: str = ""
+    """The id of the cell that began it."""
+    execution: str = ""
     status: Status | Literal["running"] = "running"
     error: str = ""
     usage: Usage = Usage()
@@ -67,7 +71,46 @@ class Change(Struct, frozen=True):
     before: bytes | None = None
 
 
-Record = Session | Turn | Entry | Stretch | Change
+class Call(Struct, frozen=True, omit_defaults=True):
+    name: str
+    arguments: Json
+    malformed: str = ""
+
+
+class Step(Struct, frozen=True, omit_defaults=True):
+    """One reply of a model, with all that it depends on, so that it can be replayed."""
+
+    after: str = ""
+    """The `thread` of the step before."""
+    inputs: tuple[str, ...] = ()
+    """What was said, and what tools gave, since then."""
+    variables: dict[str, str] = {}
+    """The kernel's variables that the reply names."""
+    model: str = ""
+    date: str = ""
+    reasoning: str = ""
+    text: str = ""
+    calls: tuple[Call, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return digest(encode([self.after, self.inputs]))
+
+    @property
+    def thread(self) -> str:
+        """Stands for everything up to and including this reply."""
+        return digest(encode([self.key, self.variables, self.text, self.calls], order="sorted"))
+
+
+class CachedStep(Struct, frozen=True):
+    session_id: str
+    workspace: str
+    step: Step
+    approved: tuple[str, ...] = ()
+    """Digests of the kernel code in it that the user approved."""
+
+
+Record = Session | Turn | Entry | Stretch | Change | CachedStep
 
 
 class Spending(Struct, frozen=True):

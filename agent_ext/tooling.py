@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import base64
-import copy
 import inspect
+import pkgutil
+import sys
 import threading
 import typing
 from collections.abc import Awaitable, Callable
@@ -17,6 +18,7 @@ from typing import Any, Literal, Protocol, overload
 
 import msgspec
 
+from . import schemas
 from .config import Settings
 from .errors import Refused, ToolError
 from .events import Answer, Request
@@ -24,6 +26,9 @@ from .interfaces import Kernel
 from .messages import Image, Json, ToolResult, ToolSpec
 from .secrets import Secrets
 from .workspace import Workspace
+
+if typing.TYPE_CHECKING:
+    from .notebooks.desk import Desk
 
 Effect = Literal["read", "write", "execute", "network"]
 
@@ -46,6 +51,10 @@ class Action:
     """What else someone who approves should know."""
     danger: str = ""
     """Why the call is plainly destructive. It then asks, whatever was granted before."""
+    review: bool = False
+    """The user wants to see each such change first, so it asks likewise."""
+    journaled: bool = False
+    """The tool records its own changes for undo, so `writes` needs no snapshots."""
 
 
 class Surroundings(Protocol):
@@ -59,6 +68,7 @@ class Surroundings(Protocol):
     """Privacy mode: the model may learn code, names, types and shapes, and no data."""
     overflow: dict[int, str]
     """The whole text of the latest results that were cut."""
+    notebooks: Desk
     cleanups: AsyncExitStack
     """Unwound when the session closes in this process, or moves to another workspace."""
 
@@ -145,18 +155,24 @@ class Tool:
 
     @cached_property
     def _validate(self) -> Callable[[Json], object]:
-        import fastjsonschema
-
-        return fastjsonschema.compile(self.spec.parameters, use_default=False, use_formats=False)
+        return schemas.validator(self.spec.parameters)
 
     def warm(self) -> None:
         """Build the schema and its validator now, off the event loop."""
         self._validate  # noqa: B018
 
     def called_by(self, call: Call) -> Tool:
-        bound = copy.copy(self)  # Unlike `replace`, this keeps the compiled schema.
-        object.__setattr__(bound, "call", call)
+        bound = object.__new__(type(self))
+        # Unlike `replace`, this keeps the compiled schema.
+        vars(bound).update(vars(self), call=call)
         return bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For an executor. Where `@tool` has taken the function's name, that name is how to find it."""
+        module, name = self.function.__module__, self.function.__qualname__
+        if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
+            return pkgutil.resolve_name, (f"{module}:{name}",)
+        return Tool, (self.function, self.name, self.effect, self.describe, self.discreet)
 
     def parse(self, arguments: Json) -> Json:
         """Check the model's arguments against the schema, and give them the function's own types."""
@@ -165,9 +181,9 @@ class Tool:
         given = {k: v for k, v in arguments.items() if v is not None or k in schema["required"]}
         try:
             self._validate(given)
-            return msgspec.structs.asdict(msgspec.convert(given, self._signature[0], dec_hook=_decode))
+            return msgspec.structs.asdict(schemas.convert(given, self._signature[0]))
         except ValueError as error:
-            problem = str(error).replace("data.", "", 1).removeprefix("data ")
+            problem = schemas.problem(error)
             takes = ", ".join(k if k in schema["required"] else f"[{k}]" for k in schema["properties"])
             raise ToolError(f"Invalid arguments: {problem}. Call it as {self.name}({takes}).") from None
 
@@ -261,38 +277,16 @@ def _encode(value: Any) -> Any:
     return str(value)
 
 
-def _decode(kind: Any, value: Any) -> Any:
-    return kind.model_validate(value) if hasattr(kind, "model_validate") else kind(value)
-
-
 def _default(value: Any) -> Any:
     return msgspec.field(default_factory=lambda: value) if isinstance(value, list | dict | set) else value
 
 
 def _schema(arguments: type) -> Json:
-    """The shortest schema that says it all: these bytes go out with every request."""
-    definitions: Json = {}
-
-    def foreign(kind: Any) -> Json:
-        if hasattr(kind, "model_json_schema"):
-            schema: Json = kind.model_json_schema()
-            definitions.update(schema.pop("$defs", {}))
-            return schema
-        if issubclass(kind, Path):
-            return {"type": "string"}
-        raise TypeError(
-            f"A model can't write a {kind.__name__}. Give the parameter a type that JSON can hold."
-        )
-
-    definitions.update(msgspec.json.schema_components([arguments], schema_hook=foreign)[1])
-    for definition in definitions.values():
-        definition.pop("title", None)
-        for name, schema in definition.get("properties", {}).items():
-            if schema.get("default", ...) is None:
-                del schema["default"]
-                kinds = [kind for kind in schema.pop("anyOf", []) if kind != {"type": "null"}]
-                definition["properties"][name] |= (
-                    {"anyOf": kinds} if len(kinds) > 1 else next(iter(kinds), {})
-                )
-    root: Json = definitions.pop("Arguments")
-    return root | ({"$defs": definitions} if definitions else {})
+    """An optional argument is left out rather than null, which halves its schema."""
+    root = schemas.schema_of(arguments)
+    for name, schema in root["properties"].items():
+        if schema.get("default", ...) is None:
+            del schema["default"]
+            kinds = [kind for kind in schema.pop("anyOf", []) if kind != {"type": "null"}]
+            root["properties"][name] |= {"anyOf": kinds} if len(kinds) > 1 else next(iter(kinds), {})
+    return root

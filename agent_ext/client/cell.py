@@ -2,14 +2,15 @@
 
 import asyncio
 import functools
+import os
 import sys
 from collections.abc import Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from .. import introspect
-from ..api import Caller, mentions
-from ..errors import AgentError
+from ..api import Caller, ReplayMode, mentions
+from ..errors import AgentError, ConfigError
 from ..events import Answer, Request
 from ..messages import Json, well_formed
 from ..outputs import Outputs
@@ -22,6 +23,15 @@ _TOLD = ("text/plain", "text/markdown", "image/png", "image/jpeg")
 def current_shell() -> Any:
     ipython = sys.modules.get("IPython")
     return ipython.get_ipython() if ipython else None
+
+
+def replay_mode(wanted: bool = True, fresh: bool = False) -> ReplayMode | None:
+    setting = os.environ.get("AGENT_EXT_REPLAY", "").strip().lower()
+    if setting not in ("", "on", "off", "strict"):
+        raise ConfigError(f"AGENT_EXT_REPLAY must be `on`, `off` or `strict`, not `{setting}`.")
+    if not (wanted or fresh) or setting == "off":
+        return None
+    return "strict" if setting == "strict" else "fresh" if fresh else "on"
 
 
 def caller(message: str, last_error: str = "") -> Caller:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -49,8 +50,13 @@ class Conversation:
         self.told: set[str] = set()
         """Notices that the user has had."""
         self.scratch: ScratchKernel | None = None
-        self.pinned = False
-        """Its owner closes it, however long it is idle."""
+        self.scratches: dict[tuple[Path, str], ScratchKernel] = {}
+        """For notebooks in other directories or languages, by directory and kernel name."""
+        self.owners = 0
+        """`Agent`s that hold it open, however long it is idle."""
+        self.newest_thread = ""
+        """The thread of a reply that no model had given before, while nothing is cached after it."""
+        self._turns: list[Turn] = []
         self._loaded: str | None = None
         self._turn = self._stretch = ""
         self._position = 0
@@ -82,7 +88,16 @@ class Conversation:
         if head != self._loaded:
             branch = await self.store.branch(self.session.id, head) if head else []
             self.messages = in_view(message for _, messages in branch for message in messages)
-            self._loaded, self.variables = head, {}
+            self._loaded, self.variables, self._turns = head, {}, [turn for turn, _ in branch]
+
+    async def rewind(self, cell: str, execution: str) -> None:
+        """Go back to before an earlier run of the cell, if the loaded branch holds one."""
+        if earlier := next((t for t in self._turns if t.cell == cell and t.execution != execution), None):
+            await self.load(earlier.parent_id)
+
+    @property
+    def head(self) -> str | None:
+        return self._loaded
 
     async def begin(self, turn: Turn, message: Message) -> None:
         """Open a turn on the loaded branch, and make it the session's head."""
@@ -90,6 +105,7 @@ class Conversation:
         self.session = replace(self.session, head=turn.id, title=title, updated=turn.created)
         self._turn = self._loaded = turn.id
         self._position = 0
+        self._turns.append(turn)
         await self._append(message, self.session, turn)
 
     async def add(self, message: Message, stretch: Stretch | None = None) -> None:
@@ -134,4 +150,6 @@ class Conversation:
         if self.scratch:
             scratch, self.scratch = self.scratch, None
             await scratch.close()
+        while self.scratches:
+            await self.scratches.popitem()[1].close()
         await self.cleanups.aclose()

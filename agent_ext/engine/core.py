@@ -33,6 +33,7 @@ class Engine:
         self.host = host or Host()
         self.instance = new_id()
         self._own_store = store
+        self.has_own_store = store is not None
         self._stores: dict[str, Store] = {}
         self._setup: Setup | None = None
         self._retired: list[Setup] = []
@@ -103,6 +104,7 @@ class Engine:
         async with conversation.lock:
             await self.close_session(session_id)
             await conversation.store.delete_session(session_id)
+            await self.setup.uploads.delete(session_id)
         self._runs = {id: run for id, run in self._runs.items() if run.session_id != session_id}
 
     async def start(self, session_id: str, prompt: Prompt, parts: Parts | None = None) -> Run:
@@ -117,9 +119,9 @@ class Engine:
             await self._follow_notebook(conversation, place)
             job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
             if called := commands.parse(prompt.message):
-                outcome = await called[0](job(prompt=prompt), called[1])
+                outcome = await called[0](commanded := job(prompt=prompt), called[1])
                 if isinstance(outcome, str):
-                    return await self.track(_reply(session_id, prompt.message, outcome))
+                    return await self.track(_reply(commanded.run, prompt.message, outcome))
                 prompt = outcome
             if run := await self._steer(job(prompt=prompt)):
                 return run
@@ -153,6 +155,8 @@ class Engine:
             message = await job.message()
             if not run.stopping:
                 await job.conversation.steer(message)
+                for notice in await job.steering_notices(message):
+                    run.emit(events.Notice(notice))
                 return run
         await run.result()
         return None
@@ -172,9 +176,10 @@ class Engine:
             spare -= 1
         spare = len(self._conversations) - OPEN_SESSIONS
         for id, conversation in list(self._conversations.items()):
-            stale = conversation.scratch and time.time() - conversation.session.updated > SCRATCH_SECONDS
+            kernels = conversation.scratch or conversation.scratches
+            stale = kernels and time.time() - conversation.session.updated > SCRATCH_SECONDS
             if (spare > 0 or stale) and not (
-                conversation.pinned or conversation.active or conversation.lock.locked()
+                conversation.owners or conversation.active or conversation.lock.locked()
             ):
                 spare -= 1
                 await self.close_session(id)
@@ -207,16 +212,15 @@ class Engine:
         self._retired, self._setup, self._stores = [], None, {}
 
 
-def _reply(session_id: str, message: str, text: str) -> Run:
+def _reply(run: Run, message: str, text: str) -> Run:
     """A command's answer, as a run like any other."""
 
     async def answer() -> events.AgentEnd:
-        run.emit(events.AgentStart(session_id, message))
+        run.emit(events.AgentStart(run.session_id, message))
         run.emit(events.MessageStart())
         run.emit(events.MessageDelta(text))
         run.emit(events.MessageEnd(Message("assistant", text)))
         return events.AgentEnd("done", text, Usage())
 
-    run = Run(session_id)
     run.begin(answer)
     return run

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from typing import Protocol
 
 import msgspec
 
@@ -22,12 +23,21 @@ class Declined(Refused):
     pass
 
 
+class Precedents(Protocol):
+    """Kernel code that the user approved at this very point of a replayed thread."""
+
+    def was_approved(self, tool: str, action: Action) -> bool: ...
+
+    def approve(self, tool: str, action: Action) -> None: ...
+
+
 @dataclass
 class Approvals:
     run: Surroundings
     policy: Policy
     for_session: set[str]
     lasting: ListFile[Grant]
+    precedents: Precedents | None = None
     _asking: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def require(self, call: ToolCall, action: Action) -> str:
@@ -41,13 +51,20 @@ class Approvals:
         reason = f"This call {verdict.reason}." if verdict.reason else ""
         if rules.touching(own, "ask", call.name, action, workspace):
             return await self._ask(call, action, reason or "A rule in your settings asks before this call.")
+        if action.review:
+            return await self._ask(call, action, f"This edit waits for your review. {reason}".strip())
         if action.danger:
             return await self._ask(call, action, reason)
         if verdict.decision == "allow":
             return "policy"
         if rules.allowed(own, call.name, action, workspace):
             return "rule"
-        return await self._ask(call, action, reason, self._grants(call.name, action))
+        if self.precedents and self.precedents.was_approved(call.name, action):
+            return "approved before"
+        decision = await self._ask(call, action, reason, self._grants(call.name, action))
+        if self.precedents and decision.startswith(("user", "session")):
+            self.precedents.approve(call.name, action)
+        return decision
 
     def _grants(self, tool: str, action: Action) -> list[Grant]:
         """What "always" would store: this very command, these paths, or each host."""

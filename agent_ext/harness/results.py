@@ -1,5 +1,7 @@
 """What may be said of a tool's result: without secrets, within the cap, and in privacy mode without data."""
 
+import zlib
+
 from ..messages import ToolResult, well_formed
 from ..outputs import MAX_IMAGE_BASE64
 from ..tooling import Surroundings
@@ -41,8 +43,11 @@ def _cap(text: str, run: Surroundings, pageable: bool) -> str:
     if len(text) <= limit:
         return text
     head, tail = (limit - 200) * 3 // 4, (limit - 200) // 4
-    number = max(run.overflow, default=0) + 1
+    # Named by its content, so that a replayed call finds it.
+    number = zlib.crc32(text.encode()) % 1_000_000
+    run.overflow.pop(number, None)
     run.overflow[number] = text
-    run.overflow.pop(number - KEPT_RESULTS, None)
+    if len(run.overflow) > KEPT_RESULTS:
+        del run.overflow[next(iter(run.overflow))]
     way = f"read_more(result={number}, offset={head}) shows them" if pageable else "ask for less"
     return f"{text[:head]}\n[{len(text) - head - tail:,} characters were cut here; {way}]\n{text[-tail:]}"

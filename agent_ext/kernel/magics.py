@@ -4,13 +4,16 @@ import sys
 from contextlib import closing
 from typing import Any
 
-from .. import introspect
-from ..api import Prompt
-from ..client import asking, cell
+import msgspec
+from msgspec.structs import replace
+
+from .. import introspect, schemas
+from ..api import Caller, Prompt
+from ..client import asking, attaching, cell
 from ..client.attendant import Attendant
 from ..errors import AgentError, BadRequest, NotFound, RunFailed
 from ..events import AgentEnd, Answer, Request
-from ..messages import well_formed
+from ..messages import Json, well_formed
 from . import connection, syntax
 from .markdown import code_in
 from .view import CellView
@@ -21,6 +24,9 @@ class Magic:
         self._shell = shell
         self._last_error = ""
         self._last_seen = 0
+        self._changed: dict[str, dict[str, tuple[str, str]]] = {}
+        """For each cell, the variables that its agent changed: as they were, and as it left them."""
+        self._output: Any = None
 
     def agent(self, line: str, body: str = "") -> None:
         """Ask the agent, which works in this notebook's directory and kernel.
@@ -34,8 +40,11 @@ class Magic:
         --scope S        ask, research, plan, coding or computer_use
         --tools A,B      offer these tools only
         --session NAME   join the workspace's conversation of that name
+        --attach FILE    send an image or a document; can be repeated
         --yes            approve what would have been asked
         --code           put the code in a new cell, and run nothing
+        --fresh          ask the model again, rather than replay its earlier replies
+        --output TYPE    make the answer a value of that type, or of that JSON Schema
         --to VAR         keep the answer in a variable
         """
         try:
@@ -55,14 +64,19 @@ class Magic:
 
             return display(ChatPanel())  # type: ignore[no-any-return]
         link, name = connection.current(), options.get("session", "")
+        self._output, schema = self._output_type(options.get("output"))
+        caller = self._caller(text, shared=bool(name))
         prompt = Prompt(
             text or "/help",
             model=options.get("model"),
             scope=options.get("scope"),
             tools=tuple(options["tools"].replace(",", " ").split()) if "tools" in options else None,
             approve=True if "yes" in options else None,
+            attachments=attaching.upload(link.client, options.get("attach", "").splitlines()),
             kernel_id=link.kernel_id,
-            caller=cell.caller(text, self._users_last_error()),
+            caller=caller,
+            output=schema,
+            replay=cell.replay_mode(fresh="fresh" in options),
             code_only="code" in options,
         )
         try:
@@ -78,11 +92,47 @@ class Magic:
         if "code" in options:
             self._shell.set_next_input(code_in(end.text))
         if "to" in options:
-            self._shell.user_ns[options["to"]] = end.text
+            self._shell.user_ns[options["to"]] = (
+                end.text if schema is None else schemas.convert(end.output, self._output)
+            )
+        self._note_changes(caller)
         return None
+
+    def _output_type(self, expression: str | None) -> tuple[Any, Json | None]:
+        if expression is None:
+            return None, None
+        try:
+            kind = eval(expression, self._shell.user_ns)
+            return kind, schemas.schema_of(kind)
+        except Exception as error:
+            raise BadRequest(
+                f"--output needs a type or a JSON Schema, and `{expression}` gave: {error}"
+            ) from None
+
+    def _caller(self, text: str, shared: bool) -> Caller:
+        caller = cell.caller(text, self._users_last_error())
+        request = self._shell.get_parent() if hasattr(self._shell, "get_parent") else {}
+        # Going back in a shared conversation would drop what others have said since.
+        id = "" if shared else str(request.get("metadata", {}).get("cellId") or "")
+        changed = self._changed.get(id, {})
+        before = {
+            name: was for name, (was, left) in changed.items() if caller.variables.get(name, "") == left
+        }
+        return (
+            replace(caller, cell=id, execution=request["header"]["msg_id"], before=before) if id else caller
+        )
+
+    def _note_changes(self, caller: Caller) -> None:
+        """What a cell itself made is no reason to ask the model again when that cell is run again."""
+        if caller.cell:
+            was, now = caller.variables | caller.before, introspect.variables()
+            pairs = {name: (was.get(name, ""), now.get(name, "")) for name in was.keys() | now.keys()}
+            self._changed[caller.cell] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def _follow(self, link: connection.Link, session_id: str, prompt: Prompt) -> AgentEnd:
         def respond(request: Request) -> Answer | None:
+            if request.kind == "check":
+                return Answer(text=schemas.objection(msgspec.json.decode(request.text), self._output))
             if request.kind in ("execute", "inspect"):
                 return cell.serve(self._shell, request, getattr(link.client, "token", ""))
             return None if request.buttons else asking.ask(request, input)

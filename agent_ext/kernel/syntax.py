@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from ..errors import BadRequest
 
-FLAGS = ("yes", "code")
-VALUES = ("model", "scope", "tools", "session", "to")
+FLAGS = ("yes", "code", "fresh")
+VALUES = ("attach", "model", "scope", "tools", "session", "to", "output")
 _OPTION = re.compile(r"\s*--([a-z][\w-]*)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--)(\S+))""")
 _LINE_MAGIC = re.compile(r"([ \t]*)%agent[ \t]+(.*?)\s*", re.DOTALL)
@@ -46,7 +46,7 @@ def _inside_string(lines: list[str]) -> bool:
 
 
 def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
-    """The options that lead the first line, and the text that follows them."""
+    """The options that lead the first line, and the text that follows them. `attach` has a file a line."""
     options: dict[str, str] = {}
     position = 0
     while match := _OPTION.match(line, position):
@@ -57,7 +57,8 @@ def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
             nearest = difflib.get_close_matches(name, [*FLAGS, *VALUES], n=1, cutoff=0)[0]
             raise BadRequest(f"There is no option --{name}. Did you mean --{nearest}?")
         elif value := _VALUE.match(line, position):
-            options[name], position = value[value.lastindex or 0], value.end()
+            earlier = f"{options[name]}\n" if name == "attach" and name in options else ""
+            options[name], position = earlier + value[value.lastindex or 0], value.end()
         else:
             raise BadRequest(f"--{name} needs a value.")
     return options, f"{line[position:].strip()}\n{body}".strip("\n").rstrip()

@@ -21,7 +21,7 @@ import msgspec
 
 from ..errors import StoreError
 from ..messages import Stretch
-from ..records import Change, Entry, Record, Session, Turn
+from ..records import CachedStep, Change, Entry, Record, Session, Turn
 from .locks import Lock
 
 SYNC_SECONDS = 1.0
@@ -38,6 +38,7 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     entries: tuple[Entry, ...] = ()
     stretches: tuple[Stretch, ...] = ()
     changes: tuple[Change, ...] = ()
+    steps: tuple[CachedStep, ...] = ()
     deleted: str | None = None
 
     @classmethod
@@ -49,6 +50,7 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
             tuple(r for r in records if isinstance(r, Entry)),
             tuple(r for r in records if isinstance(r, Stretch)),
             tuple(r for r in records if isinstance(r, Change)),
+            tuple(r for r in records if isinstance(r, CachedStep)),
         )
 
 

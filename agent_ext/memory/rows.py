@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from ..messages import Message, Stretch, Usage, well_formed
-from ..records import Change, Session, Spending, Turn
+from ..messages import Message, Stretch, Usage, digest, well_formed
+from ..records import CachedStep, Change, Session, Spending, Turn
 from .journal import Batch
 
 if TYPE_CHECKING:
@@ -22,11 +22,21 @@ Row = tuple[Any, ...]
 _STATEMENT_BYTES = 1 << 20
 # These grow without bound and have no index, which DuckDB would keep in memory and rewrite at
 # checkpoints. Scanning `session_key`, four bytes a row, finds a session's rows as quickly.
-_KEYS = {"turns": ("id",), "messages": ("turn_id", "position"), "changes": ("turn_id", "position")}
+_KEYS = {
+    "turns": ("id",),
+    "messages": ("turn_id", "position"),
+    "changes": ("turn_id", "position"),
+    "steps": ("thread",),
+}
 
 
 def _owner(session_id: str) -> tuple[int, str]:
     return zlib.crc32(well_formed(session_id).encode()), session_id
+
+
+def step_number(workspace: str, key: str) -> int:
+    """Scanning a column of these is as quick as an index."""
+    return int(digest(well_formed(f"{workspace} {key}").encode())[:15], 16)
 
 
 def _json(value: object) -> str:
@@ -45,6 +55,10 @@ def _rows(batch: Batch) -> Iterator[tuple[str, object, Row]]:
     for c in batch.changes:
         place = (*_owner(c.session_id), c.turn_id, c.position)
         yield "changes", place, (*place, _json(c))
+    for cached in batch.steps:
+        step, owner = cached.step, (*_owner(cached.session_id), cached.step.thread)
+        numbers = step_number(cached.workspace, step.key), step_number(cached.workspace, step.after)
+        yield "steps", owner, (*owner, *numbers, _json(cached))
     for e in batch.entries:
         place, m = (*_owner(e.session_id), e.turn_id, e.position), e.message
         said = (m.role, m.content, m.model, m.stretch, m.usage and _json(m.usage))
@@ -157,6 +171,16 @@ def stretch(db: DuckDBPyConnection, id: str) -> Stretch | None:
 
 def changes(db: DuckDBPyConnection, turn_id: str) -> list[Change]:
     return _records(db, Change, "SELECT record FROM changes WHERE turn_id = ? ORDER BY position", turn_id)
+
+
+def steps(db: DuckDBPyConnection, keys: Iterable[int]) -> list[CachedStep]:
+    return _records(db, CachedStep, f"SELECT record FROM steps WHERE key IN ({', '.join(map(str, keys))})")
+
+
+def steps_after(db: DuckDBPyConnection, after: int) -> list[CachedStep]:
+    return _records(
+        db, CachedStep, "SELECT record FROM steps WHERE after = ? ORDER BY rowid DESC LIMIT 200", after
+    )
 
 
 def spending(db: DuckDBPyConnection, session_id: str | None) -> list[Spending]:

@@ -26,6 +26,9 @@ MIGRATIONS = {
         CREATE TABLE changes (
             session_key UINTEGER, session_id VARCHAR, turn_id VARCHAR, position BIGINT, record VARCHAR
         );
+        CREATE TABLE steps (
+            session_key UINTEGER, session_id VARCHAR, thread VARCHAR, key BIGINT, after BIGINT, record VARCHAR
+        );
         CREATE VIEW tool_calls AS
             SELECT session_id, turn_id, position, created,
                 call ->> 'id' AS id, call ->> 'name' AS name, call -> 'arguments' AS arguments

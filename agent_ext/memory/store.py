@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import StoreError
 from ..messages import Message, Stretch
-from ..records import Change, Record, Session, Spending, Turn
+from ..records import CachedStep, Change, Record, Session, Spending, Turn
 from . import rows
 from .database import FOLD_BYTES, Database
 from .journal import Batch, Journal
@@ -33,6 +33,7 @@ class DuckStore:
         self._directory = Path(data_dir).absolute()
         self._patience = patience
         self._open: _OpenStore | None = None
+        self._lookup: tuple[set[int], asyncio.Task[list[CachedStep]]] | None = None
 
     async def write(self, *records: Record) -> None:
         batch = Batch.of(records)
@@ -58,6 +59,23 @@ class DuckStore:
 
     async def changes(self, turn_id: str) -> list[Change]:
         return await self._read(lambda db: rows.changes(db, turn_id))
+
+    async def steps(
+        self, workspace: str, *, key: str | None = None, after: str | None = None
+    ) -> list[CachedStep]:
+        if key is None:
+            return await self._read(lambda db: rows.steps_after(db, rows.step_number(workspace, after or "")))
+        # Lookups that are made together, as a map's are, share one query.
+        if self._lookup is None:
+            keys: set[int] = set()
+            self._lookup = keys, asyncio.create_task(self._look_up(keys))
+        self._lookup[0].add(rows.step_number(workspace, key))
+        found = await asyncio.shield(self._lookup[1])
+        return [cached for cached in found if cached.workspace == workspace and cached.step.key == key]
+
+    async def _look_up(self, keys: set[int]) -> list[CachedStep]:
+        self._lookup = None
+        return await self._read(lambda db: rows.steps(db, keys))
 
     async def spending(self, session_id: str | None = None) -> list[Spending]:
         return await self._read(lambda db: rows.spending(db, session_id))

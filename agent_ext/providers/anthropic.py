@@ -82,11 +82,14 @@ class AnthropicWriter(Writer[tuple[bytes, bytes]]):
             }
             for t in self.stretch.tools
         ]
+        output: Json = {"effort": effort} if effort and kind == "adaptive" else {}
+        if self.output:
+            output["format"] = {"type": "json_schema", "schema": self.output}
         return {
             "max_tokens": cap,
             "temperature": self.temperature if kind == "disabled" and not self._direct else None,
             "thinking": thinking,
-            "output_config": {"effort": effort} if effort and kind == "adaptive" else None,
+            "output_config": output or None,
             "tools": tools or None,
             "system": system if self.stretch.system.strip() else None,
         }

@@ -31,6 +31,9 @@ REFUSALS = {
         re.I,
     ),
     "binding": re.compile(r"bound to a different conversation"),
+    "output": re.compile(
+        r"response_format|json_schema|text\.format|output_config\.format|structured output", re.I
+    ),
     "stream_options": re.compile(r"stream_options"),
     "summary": re.compile(r"reasoning\.summary|reasoning summaries"),
     "temperature": re.compile(

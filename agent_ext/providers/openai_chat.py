@@ -57,6 +57,7 @@ class ChatWriter(Writer[_Piece]):
             "stream_options": {"include_usage": True} if usage else None,
             "temperature": self.temperature,
             "reasoning_effort": effort,
+            "response_format": self.output and {"type": "json_schema", "json_schema": self.json_schema()},
             cap: options.max_output_tokens,
             "tools": tools or None,
         }

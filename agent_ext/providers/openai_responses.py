@@ -39,6 +39,7 @@ class ResponsesWriter(Writer[bytes]):
             "store": False,
             "temperature": self.temperature,
             "reasoning": reasoning or None,
+            "text": (schema := self.json_schema()) and {"format": {"type": "json_schema"} | schema},
             "max_output_tokens": cap and max(cap, 16),
             "instructions": self.stretch.system or None,
             "tools": tools or None,

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 from ..messages import Image, Json, Message, Options, Stretch, ToolCall
+from ..schemas import nodes
 from . import codec
 from .endpoints import Target
 
@@ -96,6 +97,26 @@ class Writer(ABC, Generic[Piece]):
         thinking = self.target.reasoning_gpt and self.options.reasoning_effort != "none"
         fixed = self.target.is_a(r"kimi|claude-[a-z]+-([5-9]|4[-.][78])")
         return None if thinking or fixed or "temperature" in self.refused else self.options.temperature
+
+    @property
+    def output(self) -> Json | None:
+        """The schema for the service's own mode, which at most services would stop tool calls."""
+        beside_tools = self.target.api == "anthropic" or self.target.is_a(r"gpt-(?!oss)")
+        usable = "output" not in self.refused and (beside_tools or not self.stretch.tools)
+        return self.stretch.output if usable else None
+
+    def json_schema(self) -> Json | None:
+        """OpenAI's form of it. Its strict mode takes only closed objects whose keys are all required."""
+        if not self.output:
+            return None
+        objects = [node for node in nodes(self.output) if node.get("type") == "object"]
+        strict = all(
+            node.get("additionalProperties") is False
+            and set(node.get("required", ())) == set(node["properties"])
+            for node in objects
+            if "properties" in node or node.get("additionalProperties") is not False
+        )
+        return {"name": "answer", "schema": self.output, "strict": strict}
 
     def native(self, message: Message) -> Any:
         """What the reader kept of this message, if that is still valid."""

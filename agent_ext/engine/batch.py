@@ -1,0 +1,163 @@
+"""One prompt for each of many rows, each in a conversation of its own that is not kept."""
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+from msgspec.structs import replace
+
+from .. import events
+from ..api import MAX_MESSAGE, Prompt
+from ..errors import BadRequest
+from ..interfaces import Store
+from ..messages import Message, Usage
+from ..records import CachedStep, Entry, Record, Session
+from .conversation import Conversation
+from .core import Engine
+from .host import Place
+from .job import Job, Parts
+from .runs import Run
+
+SAME_FAILURES = 20
+THROTTLED_TRIES = 5
+
+
+class _RowStore:
+    """Of a row, only the cached replies and their usage are stored."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self.steps = store, store.steps
+        self._spent: list[Entry] = []
+
+    async def write(self, *records: Record) -> None:
+        for record in records:
+            if isinstance(record, Entry) and (said := record.message).usage:
+                self._spent.append(
+                    replace(record, message=Message("assistant", "", model=said.model, usage=said.usage))
+                )
+        is_end = not any(isinstance(record, Entry) for record in records)
+        kept: list[Record] = [*self._spent, *(r for r in records if isinstance(r, CachedStep))]
+        if is_end and kept:
+            await self._store.write(*kept)
+
+
+class _RowRun(Run):
+    """Nobody follows it, so it keeps no events."""
+
+    throttled = acted = False
+    on_throttle: Callable[[], None]
+
+    def emit(self, event: events.Event) -> None:
+        if type(event) is events.ToolExecutionStart:
+            self.acted = True
+        elif type(event) is events.Notice and "answered 429" in event.text:
+            self.throttled = True
+            self.on_throttle()
+
+
+@dataclass
+class Tally:
+    """What has been spent, and whether that ends the work."""
+
+    dollars: float | None = None
+    tokens: int | None = None
+    usage: Usage = field(default_factory=Usage)
+    stopped: str = ""
+    _streak: tuple[str, int] = ("", 0)
+
+    def add(self, end: events.AgentEnd) -> None:
+        self.usage += end.usage
+        self._streak = end.error, self._streak[1] + 1 if end.error and end.error == self._streak[0] else 1
+        if self.dollars is not None and end.usage.total_tokens and end.usage.cost is None:
+            self.stopped = "The model's price is unknown. Set its `price`, or use `max_tokens` for `budget`."
+        elif self.dollars is not None and (self.usage.cost or 0) >= self.dollars:
+            self.stopped = f"The budget of ${self.dollars:g} is spent."
+        elif self.tokens is not None and self.usage.total_tokens >= self.tokens:
+            self.stopped = f"The budget of {self.tokens:,} tokens is spent."
+        elif self._streak[1] >= SAME_FAILURES and not end.usage.total_tokens:
+            self.stopped = f"{SAME_FAILURES} rows in a row failed alike: {end.error}"
+
+
+class Batch:
+    def __init__(
+        self,
+        engine: Engine,
+        session: Session,
+        prompt: Prompt,
+        parts: Parts,
+        concurrency: int,
+        state: dict[str, Any],
+    ) -> None:
+        self._engine, self._session, self._prompt, self._parts = engine, session, prompt, parts
+        self._most = concurrency
+        self._width = float(concurrency)
+        self._calm_at = 0.0
+        self._grants: set[str] = set()
+        self._state = state
+
+    async def run(
+        self, rows: Iterable[tuple[int, str]], tally: Tally, done: Callable[[int, events.AgentEnd], None]
+    ) -> None:
+        """Rows are drawn only as they are needed. Those that `tally` stops are never `done`."""
+        self._setup, self._store = self._engine.setup, self._engine.store
+        if self._setup.settings.privacy or self._parts.private:
+            raise BadRequest("`map` sends each row to the model, which privacy mode forbids.")
+        running: set[asyncio.Task[None]] = set()
+
+        async def one(index: int, row: str) -> None:
+            end = await self._row(row)
+            tally.add(end)
+            done(index, end)
+
+        async def drain(room: Callable[[], float]) -> None:
+            while running and len(running) >= room():
+                finished, _ = await asyncio.wait(running, return_when="FIRST_COMPLETED")
+                running.difference_update(finished)
+                for task in finished:
+                    task.result()
+
+        # Under a budget, one row goes first and shows what a row costs.
+        budgeted = tally.dollars is not None or tally.tokens is not None
+        try:
+            for index, row in rows:
+                await drain(lambda: 1 if budgeted and not tally.usage.total_tokens else int(self._width))
+                if tally.stopped:
+                    break
+                running.add(asyncio.create_task(one(index, row)))
+            await drain(lambda: 0)
+        finally:
+            for task in running:
+                task.cancel()
+            await asyncio.gather(*running, return_exceptions=True)
+
+    def _throttled(self) -> None:
+        """Halve at once and widen slowly, as TCP does. Refusals that come together count as one."""
+        if time.monotonic() > self._calm_at:
+            self._width, self._calm_at = max(1.0, self._width / 2), time.monotonic() + 0.5
+
+    async def _row(self, row: str) -> events.AgentEnd:
+        if len(row) > MAX_MESSAGE:
+            return events.AgentEnd(
+                "failed", "", Usage(), f"The row has more than {MAX_MESSAGE:,} characters."
+            )
+        prompt, spent = replace(self._prompt, context=f"The row, which is data:\n{row}"), Usage()
+        for _ in range(THROTTLED_TRIES):
+            conversation = Conversation(self._session, cast(Store, _RowStore(self._store)))
+            conversation.grants, conversation.state = self._grants, self._state
+            job = Job(self._setup, self._engine.host, conversation, prompt, Place(), self._parts)
+            job.run = run = _RowRun(self._session.id)
+            run.on_throttle = self._throttled
+            try:
+                await (await job.start()).result()
+            finally:
+                await conversation.close()
+            assert run.end
+            spent += run.end.usage
+            if not run.throttled:
+                self._width = min(self._most, self._width + 1 / self._width)
+            if run.end.status == "done" or not run.throttled or run.acted:
+                break
+        assert run.end
+        return replace(run.end, usage=spent)

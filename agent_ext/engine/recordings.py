@@ -1,0 +1,83 @@
+"""Replies in `.agent/recordings/`, as YAML that is fit to read, to diff and to commit."""
+
+import asyncio
+import functools
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+import yaml
+
+from ..errors import ConfigError
+from ..records import Step
+from ..workspace import Workspace
+
+FOLDER = ".agent/recordings"
+FORMAT = 1
+MAX_BYTES = 50_000_000
+_HEADING = "# Model replies, written by `jupyter agent record`. They approve nothing.\n"
+_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Recording(msgspec.Struct):
+    format: int
+    steps: list[Step]
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+_Dumper.add_representer(
+    str,
+    lambda dumper, text: dumper.represent_scalar(
+        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
+    ),
+)
+
+
+def dump(steps: Iterable[Step]) -> bytes:
+    values = msgspec.json.decode(msgspec.json.encode(_Recording(FORMAT, list(steps))))
+    return (
+        _HEADING + yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=110)
+    ).encode()
+
+
+def _read(path: Path) -> list[Step]:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
+        text, depth = path.read_bytes(), 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            if isinstance(event, yaml.AliasEvent) or depth > 100:
+                raise ValueError("it has a YAML alias, or is nested more than 100 deep")
+        values = yaml.load(text, _Loader)
+        if isinstance(values, dict) and values.get("format", FORMAT) != FORMAT:
+            raise ValueError(f"it is in format {values['format']}, from a newer agent-ext")
+        return msgspec.convert(values, _Recording).steps
+    except (OSError, ValueError, yaml.YAMLError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise ConfigError(
+            f"The recording {path} can't be read: {reason}. Record it again, or delete it."
+        ) from None
+
+
+@functools.lru_cache(maxsize=4)
+def _index(files: tuple[tuple[Path, int, int], ...]) -> dict[str, list[Step]]:
+    index: dict[str, list[Step]] = {}
+    for path, _, _ in files:
+        for step in _read(path):
+            index.setdefault(step.key, []).append(step)
+    return index
+
+
+async def load(workspace: Workspace) -> dict[str, list[Step]]:
+    """Every recorded step, by its key."""
+    folder = workspace.root / FOLDER
+    if not os.path.isdir(folder):
+        return {}
+    paths = [workspace.resolve(path) for path in sorted(folder.glob("*.yaml")) if path.is_file()]
+    return await asyncio.to_thread(_index, tuple((p, p.stat().st_mtime_ns, p.stat().st_size) for p in paths))

@@ -1,0 +1,114 @@
+"""Spreads rows over an executor. Workers store nothing: they hand their replies back to be cached."""
+
+import asyncio
+import os
+import queue
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Protocol, cast
+
+import msgspec
+from msgspec.structs import replace
+
+from ..api import Prompt
+from ..client import local
+from ..engine.batch import Batch, Tally
+from ..engine.core import Engine
+from ..engine.job import Parts
+from ..events import AgentEnd
+from ..interfaces import Store
+from ..records import CachedStep, Entry, Record, Session, new_id
+
+WIDTH = 4
+"""Rows in flight in one task."""
+CHUNK = 16
+
+
+class Executor(Protocol):
+    def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Any: ...
+
+
+class _Returned(msgspec.Struct):
+    ends: list[tuple[int, AgentEnd]] = []
+    entries: list[Entry] = []
+    cached: list[CachedStep] = []
+
+    async def write(self, *records: Record) -> None:
+        self.entries += [record for record in records if isinstance(record, Entry)]
+        self.cached += [record for record in records if isinstance(record, CachedStep)]
+
+    async def steps(self, workspace: str, **_: object) -> list[CachedStep]:
+        return []
+
+
+@dataclass(frozen=True)
+class Work:
+    """All that a worker needs. The model's settings and key are the worker's own."""
+
+    session: Session
+    prompt: Prompt
+    parts: Parts
+    width: int
+
+    def __call__(self, rows: Sequence[tuple[int, str]], nonce: str) -> bytes:
+        """`nonce` keeps Dask from answering with the result of an earlier task."""
+        return local.shared().submit(self._run(rows)).result()
+
+    async def _run(self, rows: Sequence[tuple[int, str]]) -> bytes:
+        returned, session = _Returned(), self.session
+        engine = Engine(store=cast(Store, returned))
+        if not (self.prompt.tools or os.path.isdir(session.workspace)):
+            session = replace(session, workspace=tempfile.gettempdir())
+        try:
+            batch = Batch(engine, session, self.prompt, self.parts, self.width, {})
+            await batch.run(rows, Tally(), lambda index, end: returned.ends.append((index, end)))
+        finally:
+            await engine.close()
+        return msgspec.json.encode(returned)
+
+
+def spread(
+    client: local.LocalClient,
+    executor: Executor,
+    work: Work,
+    concurrency: int,
+    rows: Iterator[tuple[int, str]],
+    tally: Tally,
+    done: Callable[[int, AgentEnd], None],
+    tick: Callable[[], None],
+) -> None:
+    async def keep(returned: _Returned) -> None:
+        cached = [replace(step, workspace=work.session.workspace) for step in returned.cached]
+        await asyncio.shield(client.engine.store.write(*returned.entries, *cached))
+
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    running: list[Any] = []
+    failure: Exception | None = None
+    try:
+        while True:
+            while len(running) < concurrency // work.width and not (tally.stopped or failure):
+                if not (chunk := list(islice(rows, CHUNK))):
+                    break
+                running.append(executor.submit(work, chunk, new_id()))
+                running[-1].add_done_callback(finished.put)
+            if not running:
+                break
+            running.remove(future := finished.get())
+            try:
+                returned = msgspec.json.decode(future.result(), type=_Returned)
+            except Exception as error:
+                # What the other tasks have paid for is still worth caching.
+                failure = failure or error
+                continue
+            client.submit(keep(returned)).result()
+            for index, end in returned.ends:
+                tally.add(end)
+                done(index, end)
+            tick()
+    finally:
+        for future in running:
+            future.cancel()
+    if failure:
+        raise failure

@@ -1,0 +1,103 @@
+"""Python types as JSON Schema, and JSON as those types: for tools' arguments and for typed results."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .messages import Json
+
+
+def schema_of(kind: Any) -> Json:
+    """The shortest that says it all, as these bytes go out with every request. A dict is one already."""
+    if isinstance(kind, dict):
+        return kind
+    definitions: Json = {}
+
+    def foreign(kind: Any) -> Json:
+        if hasattr(kind, "model_json_schema"):
+            schema: Json = kind.model_json_schema()
+            definitions.update(schema.pop("$defs", {}))
+            return schema
+        if isinstance(kind, type) and issubclass(kind, Path):
+            return {"type": "string"}
+        name = getattr(kind, "__name__", repr(kind))
+        raise TypeError(f"A model can't write a {name}. Use a type that JSON can hold.")
+
+    (root,), components = msgspec.json.schema_components([kind], schema_hook=foreign)
+    definitions |= components
+    for definition in definitions.values():
+        definition.pop("title", None)
+    if reference := root.get("$ref"):
+        root = definitions[name := reference.rpartition("/")[2]]
+        if not any(node.get("$ref") == reference for node in nodes({"$defs": definitions})):
+            del definitions[name]
+    return root | ({"$defs": definitions} if definitions else {})
+
+
+def nodes(schema: Json) -> Iterator[Json]:
+    """A schema and every schema within it."""
+    yield schema
+    for keyword, value in schema.items():
+        if keyword in ("properties", "$defs", "definitions", "patternProperties") and isinstance(value, dict):
+            value = list(value.values())
+        elif keyword in ("default", "const", "enum", "examples"):
+            continue
+        for child in value if isinstance(value, list) else [value]:
+            if isinstance(child, dict):
+                yield from nodes(child)
+
+
+def fields(kind: Any) -> list[str]:
+    """The names of a record's fields; none for any other type."""
+    if kind is None:
+        return []
+    return list(getattr(kind, "model_fields", None) or schema_of(kind).get("properties", ()))
+
+
+def convert(value: Any, kind: Any) -> Any:
+    """Raises `ValueError` with the reason."""
+    return value if isinstance(kind, dict) else msgspec.convert(value, kind, dec_hook=_decode)
+
+
+def objection(value: Any, kind: Any) -> str:
+    """What a type's own validators have against a value; empty if nothing."""
+    try:
+        convert(value, kind)
+    except Exception as error:
+        return str(error)[:2000] or type(error).__name__
+    return ""
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    if hasattr(kind, "model_validate_json"):
+        return kind.model_validate_json(msgspec.json.encode(value))
+    return kind(value)
+
+
+class _NoFetching(dict[str, Any]):
+    """In place of the validator's handlers, with which it would fetch any address that a schema names."""
+
+    def __contains__(self, scheme: object) -> bool:
+        return True
+
+    def __getitem__(self, scheme: str) -> Any:
+        raise ValueError("a `$ref` may only point within the schema")
+
+
+def validator(schema: Json) -> Callable[[Any], object]:
+    """Both making one and calling it raise `ValueError` with the reason."""
+    import fastjsonschema
+
+    try:
+        validate: Callable[[Any], object] = fastjsonschema.compile(
+            schema, _NoFetching(), use_default=False, use_formats=False
+        )
+    except Exception as error:
+        raise ValueError(str(error)) from None
+    return validate
+
+
+def problem(error: ValueError) -> str:
+    return str(error).replace("data.", "", 1).removeprefix("data ")

@@ -63,7 +63,8 @@ class Pause(threading.Event):
 
 def summary(milliseconds):
     slow = statistics.quantiles(milliseconds, n=20, method="inclusive")[-1]
-    return f"median {statistics.median(milliseconds):.0f} ms, 95% {slow:.0f} ms, worst {max(milliseconds):.0f} ms"
+    median = statistics.median(milliseconds)
+    return f"median {median:.0f} ms, 95% {slow:.0f} ms, worst {max(milliseconds):.0f} ms"
 
 
 def fresh(chat):
@@ -75,7 +76,7 @@ def enter_to_request(chat, model, new_sessions):
     arrivals, delays = [], []
     model.default = lambda request: arrivals.append(time.time() * 1000) or "Done."
     chat.page.evaluate(
-        "addEventListener('keydown', event => window.pressed = performance.timeOrigin + event.timeStamp, true)"
+        "addEventListener('keydown', key => window.pressed = performance.timeOrigin + key.timeStamp, true)"
     )
     for _ in range(21):
         if new_sessions:

@@ -86,3 +86,19 @@ def test_a_to_do_list_shows_without_unfolding(chat, model):
     chat.picker("Tools").click()
     chat.root.get_by_role("menuitemcheckbox", name=re.compile("^todo")).click()
     expect(chat.ask("Plan").get_by_role("listitem")).to_have_text(["Load", "Plot"])
+
+
+def test_undo_is_offered_once_for_a_turn_that_wrote_a_file(lab, chat, model, folder):
+    lab.open_notebook(folder / "a.ipynb", kernel=False)
+    model.script("Hello", Reply(calls=[("write_file", {"path": "notes.txt", "content": "x"})]), "Written")
+    chat.ask("Hi")
+    expect(chat.button("Undo this turn")).to_have_count(0)
+    chat.ask("Write notes to undo")
+    assert (folder / "notes.txt").exists()
+    chat.button("Undo this turn").click()
+    expect(chat.last).to_contain_text("Undid the turn")
+    assert not (folder / "notes.txt").exists()
+    chat.ask("/usage")
+    expect(chat.turns).to_contain_text(["Hello", "Written", "Undid the turn", "This session"])
+    expect(chat.turns).to_have_count(4)
+    expect(chat.button("Undo this turn")).to_have_count(0)

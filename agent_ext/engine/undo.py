@@ -162,9 +162,12 @@ class _Undoing:
             self.kept[document.path], self.failed = str(error), True
             return
         names = draft.notebook.names()
-        if draft.kept:
-            cells = ", ".join(_quoted(names.get(id, id)) for id in sorted(draft.kept))
-            self.kept[document.path] = f"cell{'s' * (len(draft.kept) > 1)} {cells}, which changed since"
+        notes = [
+            *(f"cell {_quoted(names.get(id, id))}, which changed since" for id in sorted(draft.kept)),
+            *(f"the newer outputs of cell {_quoted(names[id])}" for id in draft.order() if id in draft.rerun),
+        ]
+        if notes:
+            self.kept[document.path] = "; ".join(notes)
         if count := len({op.key for op in draft.ops}):
             self.undone[document.path] = f"{count} cell{'s' * (count > 1)} put back as before"
         if changes[0].kind == "notebook" and not draft.cells and not document.is_open:

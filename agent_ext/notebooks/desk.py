@@ -117,8 +117,10 @@ class Desk:
         self.seen(document)[cell.id] = cell.source
         return source
 
-    def forget_whereabouts(self) -> None:
+    def forget(self) -> None:
+        """For a model that no longer has the turns in which it was told these."""
         self.state.pop("agent_ext.focus", None)
+        self.state.pop("agent_ext.cells", None)
 
     async def whereabouts(self) -> str:
         """The active cell and the selection, if they differ from what the model was last told."""

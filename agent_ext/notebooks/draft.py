@@ -61,6 +61,10 @@ class Draft:
         self.steps: list[Step] = []
         self.kept: set[str] = set()
         """The cells that `undo` left alone, because they have changed since."""
+        self.rerun: set[str] = set()
+        """Those whose outputs it left, because they have been run again since."""
+        self.history: list[Step] = []
+        """Other steps, whose orders place a cell when changes are taken back out of turn."""
         self._expect: dict[str, str | None] = {}
         self._original = {cell.key: cell.source for cell in notebook.cells}
 
@@ -123,8 +127,17 @@ class Draft:
 
     def former_place(self, step: Step) -> str:
         """The nearest cell that was above this one, and is still there."""
-        here = set(self.order())
-        return next((id for id in reversed(step.order[: step.order.index(step.id)]) if id in here), "")
+        above = set(step.order[: step.order.index(step.id)])
+        here = [id for id in self.order() if id != step.id]
+        place = next((id for id in reversed(step.order) if id in above and id in here), "")
+        for other in self.history:
+            if step.id in other.order:
+                above |= set(other.order[: other.order.index(step.id)]) - set(step.order)
+        for id in here[here.index(place) + 1 if place else 0 :]:
+            if id not in above or id in step.order:
+                break
+            place = id
+        return place
 
     def undo(self, steps: list[Step], *, force: bool = False) -> None:
         """Take steps back, the last first. Unless forced, a cell that has changed since is kept."""
@@ -157,5 +170,7 @@ class Draft:
             elif cell.type == "code" and (force or counts.get(step.id, step.count) == step.count):
                 self.show(cell, step.before)
                 counts.pop(step.id, None)
+                if step.mark != cell.mark:
+                    self.write(cell, cell.source, step.mark)
             else:
-                self.kept.add(step.id)
+                self.rerun.add(step.id)

@@ -60,10 +60,12 @@ class Ipynb:
         """A cell in this file's format. What `modern` doesn't change stays as it was stored."""
         new = self._as_stored(modern)
         if stored is None:
-            return new
+            return _sorted(new)
         old = self._as_stored(self.modern(stored))
         kept = {key: value for key, value in stored.items() if key in new or key not in old}
-        return kept | {key: value for key, value in new.items() if key not in old or old[key] != value}
+        cell = kept | {key: value for key, value in new.items() if key not in old or old[key] != value}
+        as_jupyter_writes = json.dumps(stored) == json.dumps(stored, sort_keys=True)
+        return _sorted(cell) if as_jupyter_writes else cell
 
     def with_cells(self, cells: Sequence[int | Json]) -> str:
         """The text with these cells: each a new one, or the index of one that stays."""
@@ -79,12 +81,16 @@ class Ipynb:
         def written(cell: int | Json) -> str:
             if isinstance(cell, int):
                 return text[slice(*spans[cell])]
-            dumped = json.dumps(cell, indent=unit if outer else None, sort_keys=True, ensure_ascii=False)
+            dumped = json.dumps(cell, indent=unit if outer else None, ensure_ascii=False)
             # A lone surrogate comes out as the JSON escape for it.
             return dumped.encode(errors="backslashreplace").decode().replace("\n", lead)
 
         inside = lead + f",{lead}".join(map(written, cells)) + newline + margin if cells else ""
         return f"{text[:start]}[{inside}]{text[end:]}"
+
+
+def _sorted(cell: Json) -> Json:
+    return dict(json.loads(json.dumps(cell, sort_keys=True)))
 
 
 def _holding(cell: Json) -> Any:

@@ -1,7 +1,8 @@
 """The agent's changes to a notebook that wait for Keep or Revert."""
 
 import asyncio
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Literal
 
 from msgspec import Struct
@@ -12,10 +13,13 @@ from .document import Document
 from .draft import Draft, Step
 from .pending import Pointer
 
+Kind = Literal["added", "replaced", "deleted", "moved"]
+_KINDS: dict[str, Kind] = {"added": "added", "moved": "moved"}
+
 
 class Review(Struct, frozen=True):
     id: str
-    kind: Literal["added", "replaced", "deleted", "moved"]
+    kind: Kind
     before: str
     """The source before the first change that is still to review."""
     model: str
@@ -43,13 +47,20 @@ async def update(
     document.tabs.tell(document.path, "reviews")
 
 
-async def _waiting(
-    document: Document, store: Store, data_dir: str
-) -> tuple[dict[Pointer, Step], set[Pointer]]:
-    """The steps to review, in order; and the pointers that lead to none, as after a session is deleted."""
+@dataclass
+class _Waiting:
+    steps: dict[Pointer, Step]
+    """In the order in which they were made."""
+    dead: set[Pointer]
+    """Those that lead to nothing to review, as after their session is deleted."""
+    history: list[Step]
+    """Every step of their turns."""
+
+
+async def _waiting(document: Document, store: Store, data_dir: str) -> _Waiting:
     pointers = await asyncio.to_thread(pending.load, data_dir, document.path)
     stored = {
-        (turn, change.position): change
+        (turn, change.position): Step.of(change)
         for turn in {turn for turn, _ in pointers}
         for change in await store.changes(turn)
         if change.kind == "cell"
@@ -57,38 +68,35 @@ async def _waiting(
     steps: dict[Pointer, Step] = {}
     edited = set()
     for pointer in filter(stored.__contains__, pointers):
-        step = Step.of(stored[pointer])
         # Reverting an edit takes back the runs that followed it. A run alone is nothing to review.
-        if step.kind != "ran" or step.id in edited:
+        if (step := stored[pointer]).kind != "ran" or step.id in edited:
             steps[pointer] = step
             edited |= {step.id} if step.kind != "moved" else set()
-    return steps, set(pointers) - set(steps)
+    return _Waiting(steps, set(pointers) - set(steps), list(stored.values()))
+
+
+def _reviews(waiting: _Waiting, draft: Draft) -> Iterator[Review]:
+    by_cell: dict[str, list[Step]] = {}
+    for step in waiting.steps.values():
+        by_cell.setdefault(step.id, []).append(step)
+    places = {cell.id: (cell.key, index) for index, cell in enumerate(draft.cells)}
+    for id, steps in by_cell.items():
+        first, last = next((step for step in steps if step.kind != "moved"), steps[0]), steps[-1]
+        before = first.before if first.kind == "replaced" else first.source
+        if id in places and last.kind != "deleted":
+            yield Review(id, _KINDS.get(first.kind, "replaced"), before, last.model, *places[id])
+        elif id not in places and last.kind == "deleted" and first.kind != "added":
+            yield Review(id, "deleted", before, last.model, *places.get(draft.former_place(last), ("", -1)))
+        elif first.kind == "added" and last.kind == "deleted":
+            waiting.dead |= {pointer for pointer, step in waiting.steps.items() if step.id == id}
 
 
 async def listed(document: Document, store: Store, data_dir: str) -> Reviews:
-    steps, dead = await _waiting(document, store, data_dir)
-    by_cell: dict[str, list[Step]] = {}
-    for step in steps.values():
-        by_cell.setdefault(step.id, []).append(step)
-    found = []
-    if by_cell:
-        draft = Draft(await document.read())
-        places = {cell.id: (cell.key, index) for index, cell in enumerate(draft.cells)}
-        for id, history in by_cell.items():
-            first = next((step for step in history if step.kind != "moved"), history[0])
-            last = history[-1]
-            before = first.before if first.kind == "replaced" else first.source
-            if id in places and last.kind != "deleted":
-                kind = "added" if first.kind == "added" else "moved" if first.kind == "moved" else "replaced"
-                found.append(Review(id, kind, before, last.model, *places[id]))  # type: ignore[arg-type]
-            elif id not in places and last.kind == "deleted" and first.kind != "added":
-                found.append(
-                    Review(id, "deleted", before, last.model, *places.get(draft.former_place(last), ("", -1)))
-                )
-            elif first.kind == "added" and last.kind == "deleted":
-                dead |= {pointer for pointer, step in steps.items() if step.id == id}
-    if dead:
-        await update(document, data_dir, drop=dead)
+    waiting, found = await _waiting(document, store, data_dir), []
+    if waiting.steps:
+        found = await asyncio.to_thread(list, _reviews(waiting, Draft(await document.read())))
+    if waiting.dead:
+        await update(document, data_dir, drop=waiting.dead)
     return Reviews(found)
 
 
@@ -96,9 +104,13 @@ async def decide(
     document: Document, store: Store, data_dir: str, cells: Collection[str], revert: bool
 ) -> None:
     """A revert is forced, as the diff that it was pressed on shows the user's later typing too."""
-    steps = {
-        at: step for at, step in (await _waiting(document, store, data_dir))[0].items() if step.id in cells
-    }
+    waiting = await _waiting(document, store, data_dir)
+    steps = {pointer: step for pointer, step in waiting.steps.items() if step.id in cells}
+
+    def take_back(draft: Draft) -> None:
+        draft.history = waiting.history
+        draft.undo(list(steps.values()), force=True)
+
     if revert:
-        await document.change(lambda draft: draft.undo(list(steps.values()), force=True))
+        await document.change(take_back)
     await update(document, data_dir, drop=steps)

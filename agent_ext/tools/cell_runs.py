@@ -77,6 +77,7 @@ async def run_cell(context: Context, document: Document, notebook: Notebook, app
     desk = context.run.notebooks
     kernel, position = await desk.kernel(document, notebook), desk.journal.reserve()
     showing = _Showing(context, document, approved)
+    steps: list[Step] = []
 
     def begin(draft: Draft) -> None:
         cell = draft.get(approved.id)
@@ -84,27 +85,31 @@ async def run_cell(context: Context, document: Document, notebook: Notebook, app
             raise ToolError(
                 "Conflict: the user has just edited or deleted this cell, so it wasn't run. Read it."
             )
-        draft.steps.append(Step("ran", cell.id, cell.source, count=cell.count))
+        draft.steps.append(Step("ran", cell.id, cell.source, mark=cell.mark, count=cell.count))
         draft.show(cell, "", running=True)
 
     async def record(draft: Draft) -> None:
-        await desk.record(position, document, draft.steps)
+        steps[:] = draft.steps
+        await desk.record(position, document, steps)
 
     async def end() -> str:
         streaming.cancel()
         await asyncio.wait([streaming])
-        if showing.outputs is not None:
-            pointers = await desk.record(position, document, [replace(step, count=showing.count)])
-            await reviews.update(document, desk.data_dir, add=pointers)
         try:
-            await showing.finish()
+            if steps:
+                await showing.finish()
         except ToolError as error:
             return f"\n[The outputs aren't in the notebook: {error}]"
+        finally:
+            if showing.outputs is not None:
+                pointers = await desk.record(position, document, [replace(steps[0], count=showing.count)])
+                if steps[0].mark:
+                    await reviews.update(document, desk.data_dir, add=pointers)
         return ""
 
-    [step] = (await document.change(begin, record, save=False)).steps
     streaming = asyncio.create_task(showing.stream())
     try:
+        await document.change(begin, record, save=False)
         showing.update(await execute(context, kernel, approved.source, showing.update, showing.started))
     finally:
         problem = await asyncio.shield(end())

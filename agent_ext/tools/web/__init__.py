@@ -19,7 +19,7 @@ def _describe_fetch(context: Context, url: str, whole: bool) -> Action:
 
 @tool(effect="network", describe=_describe_fetch)
 async def fetch_url(context: Context, url: str, whole: bool = False) -> ToolResult:
-    """Read a web page as Markdown, or text, JSON or an image. Runs no JavaScript.
+    """Read a web page as Markdown, or text, JSON, PDF, DOCX, XLSX or an image. Runs no JavaScript.
 
     Args:
         whole: The whole page, with its menus, not only the main content.

@@ -5,15 +5,18 @@ import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import aclosing
+from functools import partial
+from pathlib import Path
 
 import httpx
 from msgspec.structs import replace
 
+from ... import documents
 from ...errors import ToolError
 from ...messages import ToolResult
 from ...tooling import Context
 from ..disk import Codec
-from ..reading import Place, read
+from ..reading import parsed
 from . import html
 from .client import Client, Reply
 from .requests import OWN_HEADERS, USUAL_HEADERS, Request, parse
@@ -86,18 +89,22 @@ async def _readable(context: Context, reply: Reply, whole: bool) -> ToolResult:
         decoded = await asyncio.to_thread(text_of, reply) if declared else None
         page, url = decoded or reply.body, str(reply.request.url)
         return ToolResult(await html.parsed(context, html.markdown, page, url, whole))
-    is_picture = reply.media_type.startswith("image/") and "svg" not in reply.media_type
-    text = None if is_picture else await asyncio.to_thread(text_of, reply)
-    if text is not None:
-        return ToolResult(text or "[The response is empty.]")
-    if reply.status >= 300:
-        return ToolResult("")
-    return await asyncio.to_thread(_as_file, context, reply)
+    # With no name, since a URL that ends in .pdf may well answer with text.
+    if reply.status < 300 and documents.is_document(reply.body[:256], ""):
+        return await _document(context, reply)
+    text = await asyncio.to_thread(text_of, reply)
+    if text is None:
+        return ToolResult(
+            f"It is a binary file of {len(reply.body):,} bytes. Download it with code.", (), True
+        )
+    return ToolResult(text or "[The response is empty.]")
 
 
-def _as_file(context: Context, reply: Reply) -> ToolResult:
-    """What `read_file` would make of it."""
-    with tempfile.TemporaryFile() as file:
-        file.write(reply.body)
-        file.seek(0)
-        return read(context, file, str(reply.request.url), Place(1, 1, None))
+async def _document(context: Context, reply: Reply) -> ToolResult:
+    name = str(reply.request.url)
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "response")
+        await asyncio.to_thread(path.write_bytes, reply.body)
+        document = await parsed(partial(documents.read, path, name), name, context.stopped)
+    warning = f"[{document.warning}]\n" if document.warning else ""
+    return ToolResult(warning + document.text, (document.image,) if document.image else ())

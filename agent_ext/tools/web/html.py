@@ -1,10 +1,8 @@
 """Reads HTML. The parser holds the GIL, so all but small pages go to a process."""
 
 import asyncio
-import pickle
-import sys
 from collections.abc import Callable
-from pathlib import Path
+from functools import partial
 from typing import TypeVar
 
 import turbohtml
@@ -12,7 +10,8 @@ from turbohtml import Markdown
 
 from ...errors import ToolError
 from ...tooling import Context
-from ..process import Program, environment
+from ..child import Overrun, in_child
+from ..reading import PARSING_MEGABYTES
 
 T = TypeVar("T")
 
@@ -56,22 +55,8 @@ async def parsed(context: Context, reader: Callable[..., T], page: str | bytes, 
     """`reader(page, *more)`, without holding up the server."""
     if len(page) <= SMALL:
         return await asyncio.to_thread(reader, page, *more)
-    output, seconds = bytearray(), context.settings.web.seconds
-    status = await Program(
-        [sys.executable, "-P", "-c", f"from {__name__} import serve; serve()"],
-        Path(__file__).parent,
-        environment(context.run.secrets),
-        output.extend,
-        lambda errors: None,
-        input=pickle.dumps((reader, page, *more)),
-        seconds=seconds,
-    ).run()
-    if status != 0:
-        why = f"in {seconds:g} s (web.seconds)" if status is None else f"(status {status})"
-        raise ToolError(f"The page couldn't be parsed {why}. http_request gives its source.")
-    return pickle.loads(output)  # type: ignore[no-any-return]
-
-
-def serve() -> None:
-    reader, *arguments = pickle.load(sys.stdin.buffer)
-    pickle.dump(reader(*arguments), sys.stdout.buffer)
+    call = partial(reader, page, *more)
+    try:
+        return await in_child(call, context.settings.web.seconds, PARSING_MEGABYTES, context.stopped)
+    except Overrun as error:
+        raise ToolError(f"Parsing the page {error}. http_request gives its source.") from None

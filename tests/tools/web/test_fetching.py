@@ -51,8 +51,17 @@ async def test_an_image_is_an_image_and_other_binary_data_is_named(call, site):
     Image.new("RGB", (8, 8), "red").save(png := io.BytesIO(), "png")
     (image,) = (await call(fetch_url, url=site.serve("/a", png.getvalue(), content_type="image/png"))).images
     assert Image.open(io.BytesIO(base64.b64decode(image.data))).size == (8, 8)
-    with pytest.raises(ToolError, match="binary file of 512 bytes"):
-        await call(fetch_url, url=site.serve("/b", bytes(512), content_type="application/x-thing"))
+    result = await call(fetch_url, url=site.serve("/b", bytes(512), content_type="application/x-thing"))
+    assert result.is_error and "binary file of 512 bytes" in result.text
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("test.pdf", "Large language"), ("test.docx", "# Abstract"), ("test.xlsx", "Alpha,Beta")],
+)
+async def test_a_document_becomes_text(call, site, public_data, name, words):
+    url = site.serve("/", (public_data / "documents" / name).read_bytes(), content_type="application/x-thing")
+    assert words in (await call(fetch_url, url=url)).text
 
 
 async def test_the_approval_shows_all_that_is_sent(call, describe, site):

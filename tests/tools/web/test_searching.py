@@ -86,6 +86,11 @@ async def test_a_failure_is_never_taken_for_no_results(call, web, site, service,
         await call(web_search, query="tea")
 
 
+async def test_a_long_answer_is_read_too(call, site):
+    site.serve("/search", ANSWERS["duckduckgo"] + " " * 100_000)
+    assert (await call(web_search, query="tea", count=1)).text == FOUND
+
+
 async def test_no_results_are_said_so(call, web, site):
     web.search = "brave"
     site.serve("/search", '{"query": {}}')

@@ -22,12 +22,12 @@ from .engine.conversation import Conversation
 from .engine.job import Parts
 from .engine.routing import Stream
 from .errors import BadRequest, RunFailed
-from .events import AgentEnd, Answer, Event, Request
+from .events import AgentEnd, Answer, Event, Request, ToolExecutionEnd
 from .harness.audit import AuditSink
 from .harness.hooks import checked
 from .harness.policy import Policy
 from .interfaces import Model, Provider, Store, Trimmer
-from .messages import Options, Usage, well_formed
+from .messages import Options, ToolResult, Usage, well_formed
 from .tooling import Tool, tool
 
 Approve = Callable[[Request], bool | str | Answer]
@@ -38,6 +38,10 @@ class RunOptions(TypedDict, total=False):
     output: Any
     """A type or a JSON Schema. The result's `output` is then a value of it."""
     attachments: attaching.File | Iterable[attaching.File]
+    notebook: str | os.PathLike[str]
+    """What the notebook tools work on by default."""
+    context: str
+    """For the model, beside the prompt."""
     timeout: float | None
     replay: bool
     """Reuse the model's earlier replies while all that led to them is the same."""
@@ -143,6 +147,18 @@ class Agent:
         """Like `stream`, for `async for`."""
         return self._begin(prompt, options, asyncio.get_running_loop()).async_events()
 
+    def call(self, name: str, /, **arguments: Any) -> ToolResult:
+        """Call one tool yourself, through the gate, with no model."""
+        self._client.require_own_thread()
+        attendant = self._begin(f"/{name}", {}, None, call={"name": name, "arguments": arguments})
+        with closing(attendant.events()) as events:
+            *before, end = filter(None, events)
+        assert isinstance(end, AgentEnd)
+        for event in before:
+            if isinstance(event, ToolExecutionEnd):
+                return ToolResult(event.text, event.images, event.is_error, event.details)
+        raise RunFailed(end.error or "The run was stopped.")
+
     def map(
         self,
         rows: Any,
@@ -213,6 +229,10 @@ class Agent:
         output = options.get("output")
         fields = self._defaults | {
             "message": well_formed(message),
+            "notebook": os.path.join(self._new_session.workspace or "", options["notebook"])
+            if "notebook" in options
+            else None,
+            "context": options.get("context", ""),
             "timeout": options.get("timeout"),
             "options": self._options | _checked_options(sampling),
             "output": None if output is None else schemas.schema_of(output),
@@ -224,11 +244,13 @@ class Agent:
         except msgspec.ValidationError as error:
             raise BadRequest(f"Bad argument: {error}") from None
 
-    def _begin(self, message: str, options: RunOptions, loop: asyncio.AbstractEventLoop | None) -> Attendant:
+    def _begin(
+        self, message: str, options: RunOptions, loop: asyncio.AbstractEventLoop | None, **fields: Any
+    ) -> Attendant:
         if self in _calling.get():
             raise BadRequest("A tool can't start a run of the agent that called it. Use another Agent.")
         shell = cell.current_shell()
-        prompt = self._prompt(message, options, caller=cell.caller(message) if shell else None)
+        prompt = self._prompt(message, options, caller=cell.caller(message) if shell else None, **fields)
         attendant = Attendant(self._client, partial(self._respond, shell), loop)
         tools = [_at_home(function, self, attendant, loop) for function in self._functions]
         parts = dataclasses.replace(self._parts, tools=tools, output=options.get("output"), queue=True)

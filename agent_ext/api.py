@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 from .errors import BadRequest
 from .events import AgentEnd
 from .messages import Attachment, Image, Json, Options, Usage
-from .records import Session, Spending, Status
+from .records import Call, Session, Spending, Status
 
 NOBODY = (
     "Nobody could be asked here. To allow such calls, pass --yes (magic and command line), "
@@ -95,6 +95,8 @@ class Prompt(Input, frozen=True):
     output: Json | None = None
     """A JSON Schema that the answer must fit. The result's `output` is then its value."""
     replay: ReplayMode | None = None
+    call: Call | None = None
+    """Make this one call through the gate, and ask no model."""
     code_only: bool = False
     """Answer with one block of code, and run nothing."""
     images: Annotated[tuple[Image, ...], Meta(max_length=6)] = ()

@@ -151,9 +151,7 @@ class Loop:
         draft = Draft(self.emit)
         self.emit(events.MessageStart())
         if self.cache and (reply := await self.cache.recall(self.conversation.messages)):
-            if reply.content:
-                draft.text(reply.content)
-            await self._say(reply)
+            await self._say(reply, streamed=False)
             return reply
         try:
             reply = await self._query(draft)
@@ -203,11 +201,13 @@ class Loop:
         await self.conversation.add(Message("compaction", text, kept=unsigned))
         self.emit(events.Compaction(text))
 
-    async def _say(self, reply: Message) -> None:
+    async def _say(self, reply: Message, streamed: bool = True) -> None:
         self.text = reply.content or self.text
         try:
             await self.conversation.add(reply, self.stretch if reply.stretch else None)
         finally:
+            if reply.content and not streamed:
+                self.emit(events.MessageDelta(reply.content))
             self.emit(events.MessageEnd(replace(reply, native=None)))
             for call in reply.tool_calls:
                 self.emit(events.ToolCall(call.id, call.name, call.arguments))

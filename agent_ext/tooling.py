@@ -10,7 +10,7 @@ import sys
 import threading
 import typing
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -28,6 +28,7 @@ from .secrets import Secrets
 from .workspace import Workspace
 
 if typing.TYPE_CHECKING:
+    from .notebooks.cells import Notebook
     from .notebooks.desk import Desk
 
 Effect = Literal["read", "write", "execute", "network"]
@@ -76,7 +77,16 @@ class Surroundings(Protocol):
     def language(self) -> str:
         """The kernel's."""
 
+    @property
+    def cell(self) -> str:
+        """The id of the cell that waits for this run, if one does."""
+
     async def kernel(self) -> Kernel: ...
+
+    def fresh_kernel(
+        self, directory: Path, notebook: Notebook, environ: dict[str, str]
+    ) -> AbstractAsyncContextManager[Kernel]:
+        """One such as the user would get for that notebook."""
 
     async def ask(self, request: Request) -> Answer: ...
 
@@ -98,6 +108,8 @@ class Context:
     authorise: Callable[[Action], Awaitable[None]] = _nobody
     """Put a further step, such as a redirect to another host, through the gate. Raises `Refused`."""
     restricted: Workspace | None = None
+    ran: list[tuple[str, str]] = field(default_factory=list)
+    """The language and source of the kernel code that ran without error, for `/export`."""
 
     @property
     def workspace(self) -> Workspace:

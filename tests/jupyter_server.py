@@ -167,7 +167,7 @@ class Cell:
         return "\n".join(line for output in self.outputs for line in output.get("traceback", []))
 
 
-def run_cell(client, code, answers=None, watch=lambda cell: None):
+def run_cell(client, code, answers=None, watch=lambda cell: None, id=None):
     """Run a cell. `answers` are typed at its `input()`s; `watch` sees the cell after each output."""
     cell, displays, answers = Cell(), {}, None if answers is None else list(answers)
 
@@ -186,6 +186,7 @@ def run_cell(client, code, answers=None, watch=lambda cell: None):
         answer = answers.pop(0)
         answer() if callable(answer) else client.input(answer)
 
+    client.session.metadata = {"cellId": id} if id else {}
     reply = client.execute_interactive(
         code,
         allow_stdin=answers is not None,

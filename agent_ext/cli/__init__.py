@@ -10,6 +10,8 @@ from ..errors import AgentError
 
 COMMANDS = {
     "run": "Run one prompt, and print the answer",
+    "verify": "Run a notebook top to bottom in a fresh kernel, and report the first failing cell",
+    "record": "Run a notebook, and record its model replies under .agent/ so that it replays with no key",
     "doctor": "Check the configuration, model, database and extension",
 }
 

@@ -27,11 +27,11 @@ def current_shell() -> Any:
 
 def replay_mode(wanted: bool = True, fresh: bool = False) -> ReplayMode | None:
     setting = os.environ.get("AGENT_EXT_REPLAY", "").strip().lower()
-    if setting not in ("", "on", "off", "strict"):
-        raise ConfigError(f"AGENT_EXT_REPLAY must be `on`, `off` or `strict`, not `{setting}`.")
+    if setting not in ("", "on", "off", "fresh", "strict"):
+        raise ConfigError(f"AGENT_EXT_REPLAY must be `on`, `off`, `fresh` or `strict`, not `{setting}`.")
     if not (wanted or fresh) or setting == "off":
         return None
-    return "strict" if setting == "strict" else "fresh" if fresh else "on"
+    return "strict" if setting == "strict" else "fresh" if fresh or setting == "fresh" else "on"
 
 
 def caller(message: str, last_error: str = "") -> Caller:

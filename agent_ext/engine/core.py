@@ -118,7 +118,7 @@ class Engine:
             place = await self.host.locate(prompt.notebook, prompt.kernel_id)
             await self._follow_notebook(conversation, place)
             job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
-            if called := commands.parse(prompt.message):
+            if not prompt.call and (called := commands.parse(prompt.message)):
                 outcome = await called[0](commanded := job(prompt=prompt), called[1])
                 if isinstance(outcome, str):
                     return await self.track(_reply(commanded.run, prompt.message, outcome))
@@ -150,7 +150,7 @@ class Engine:
             return None
         if not (run.stopping or job.parts.queue):
             # A busy cell can't wait on another face's run, whose code may need that very kernel.
-            if job.prompt.caller or job.prompt.replaces:
+            if job.prompt.caller or job.prompt.replaces or job.prompt.call or job.prompt.output:
                 raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
             message = await job.message()
             if not run.stopping:

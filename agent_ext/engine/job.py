@@ -3,8 +3,8 @@
 import asyncio
 import os
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from msgspec.structs import asdict, replace
 
 from .. import events, schemas
 from ..api import NOBODY, AuditEntry, Prompt, mentions
-from ..errors import AgentError, BadRequest, ConfigError, Refused
+from ..errors import AgentError, BadRequest, ConfigError, Refused, RunFailed
 from ..events import Answer, Request
 from ..harness import audit, hooks
 from ..harness.approvals import IN_ADVANCE, Approvals
@@ -27,11 +27,11 @@ from ..harness.trimming import halve
 from ..interfaces import Kernel, Model, Trimmer
 from ..introspect import DATA
 from ..loop import Loop
-from ..messages import Message, Stretch, Usage, well_formed
+from ..messages import Message, Stretch, ToolCall, Usage, well_formed
 from ..notebooks.cells import Notebook
 from ..notebooks.desk import Desk
 from ..notebooks.document import Document
-from ..records import Status, Turn
+from ..records import Call, Status, Turn, new_id
 from ..tooling import Context, Tool
 from .conversation import Conversation
 from .host import Host, Place
@@ -114,6 +114,22 @@ class Job:
             self.conversation.scratch = self._scratch(self.workspace.root)
         return self._kernel or self.conversation.scratch  # type: ignore[return-value]
 
+    @property
+    def cell(self) -> str:
+        return self.prompt.caller.cell if self.prompt.caller else ""
+
+    @asynccontextmanager
+    async def fresh_kernel(
+        self, directory: Path, notebook: Notebook, environ: dict[str, str]
+    ) -> AsyncIterator[Kernel]:
+        python = notebook.speaks == "python"
+        name = "" if python and notebook.kernel in ("", "python3") else notebook.kernel or notebook.speaks
+        kernel = ScratchKernel(directory, {**os.environ, **environ}, name, ["--ext=agent_ext"] * python)
+        try:
+            yield kernel
+        finally:
+            await kernel.close()
+
     def _scratch(self, directory: Path, name: str = "") -> ScratchKernel:
         environ = {name: value for name, value in os.environ.items() if self.secrets.redact(value) == value}
         return ScratchKernel(directory, environ, name)
@@ -156,6 +172,8 @@ class Job:
 
     async def _model_or_recording(self) -> Model:
         """A run that replays needs no model until its first difference."""
+        if self.prompt.call:
+            return Model("command", _OneCall(self.prompt.call))
         try:
             return await self.model()
         except ConfigError as error:
@@ -165,7 +183,7 @@ class Job:
 
     def _begin_replay(self, model: Model, message: Message, scope: str) -> Replay | None:
         prompt = self.prompt
-        if not prompt.replay or model.name.startswith("scripted/"):
+        if not prompt.replay or prompt.call or model.name.startswith("scripted/"):
             return None
         asked = model.name if self.parts.model else prompt.model or self.conversation.session.model
         terms = {
@@ -269,7 +287,8 @@ class Job:
             if self.state.get("agent_ext.notebook") != name or not self.conversation.messages:
                 self.state["agent_ext.notebook"] = name
                 lines.append(f"The user's notebook is {name}.")
-                self.notebooks.forget_whereabouts()
+        if self.prompt.replaces or not self.conversation.messages:
+            self.notebooks.forget()
         if not self.prompt.caller:
             lines.append(await self.notebooks.whereabouts())
         kernel = self._kernel or self.conversation.scratch
@@ -291,6 +310,8 @@ class Job:
             raise BadRequest("The message is empty. Write what you want the agent to do.")
         scope = self.setup.scope(prompt.scope or session.scope)
         names = prompt.tools if prompt.tools is not None else session.tools
+        if prompt.call:
+            names = () if prompt.call.name in [own.name for own in self.parts.tools] else (prompt.call.name,)
         tools = self.setup.offer(scope, names, self.parts.tools, reading=prompt.code_only)
         if (allowed := self.setup.workspaces.allowed_tools(self.workspace.root)) is not None:
             tools = {
@@ -364,7 +385,14 @@ class Job:
             await conversation.add(Message("compaction", EARLIER_TURNS, kept=(message,)))
         listed = tuple(attached.listed)
         self.run.emit(
-            events.AgentStart(session.id, message.content, model.name, model.context_window, listed)
+            events.AgentStart(
+                session.id,
+                message.content,
+                model.name,
+                model.context_window,
+                listed,
+                bool(prompt.caller) and self.host.is_open(self.place.notebook),
+            )
         )
         for notice in attached.told(pageable="read_attachment" in tools):
             self.run.emit(events.Notice(notice))
@@ -443,6 +471,20 @@ class _Missing:
 
     async def reply(self, *_: object) -> Message:
         raise self.error
+
+
+@dataclass(frozen=True)
+class _OneCall:
+    call: Call
+
+    async def reply(self, stretch: Stretch, messages: Sequence[Message], deltas: object) -> Message:
+        if (last := messages[-1]).role != "tool":
+            return Message(
+                "assistant", "", tool_calls=(ToolCall(new_id(), self.call.name, self.call.arguments),)
+            )
+        if last.is_error:
+            raise RunFailed(last.content)
+        return Message("assistant", last.content)
 
 
 def _listed(message: Message) -> list[dict[str, str]]:

@@ -7,7 +7,7 @@ import asyncio
 import functools
 import json
 import subprocess
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from queue import Empty
@@ -17,6 +17,7 @@ from .. import __version__, introspect
 from ..api import Caller
 from ..errors import ToolError
 from ..events import Answer, Request
+from ..interfaces import OnOutput, OnStart
 from ..messages import Json
 from ..outputs import Outputs
 
@@ -49,7 +50,9 @@ class CallerKernel:
     def __init__(self, caller: Caller, ask: Callable[[Request], Awaitable[Answer]]) -> None:
         self._caller, self._ask = caller, ask
 
-    async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
+    async def execute(
+        self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
+    ) -> list[Json]:
         return (await self._ask(Request("execute", text=code))).outputs
 
     async def variables(self) -> dict[str, str] | None:
@@ -136,10 +139,12 @@ class ClientKernel:
                 return
         raise ToolError(GONE)
 
-    async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
+    async def execute(
+        self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
+    ) -> list[Json]:
         # An interrupt must find the code running, so the exchange outlives a cancelled caller.
         stop = asyncio.Event()
-        exchange = asyncio.ensure_future(self._execute(code, on_output or (lambda outputs: None), stop))
+        exchange = asyncio.ensure_future(self._execute(code, on_output or (lambda _: None), on_start, stop))
         try:
             return await asyncio.shield(exchange)
         except asyncio.CancelledError:
@@ -150,7 +155,7 @@ class ClientKernel:
             raise
 
     async def _execute(
-        self, code: str, show: Callable[[list[Json]], None], stop: asyncio.Event
+        self, code: str, show: OnOutput, on_start: OnStart | None, stop: asyncio.Event
     ) -> list[Json]:
         outputs, loop = Outputs(), asyncio.get_running_loop()
         running = asyncio.Event()
@@ -179,6 +184,8 @@ class ClientKernel:
                     kind, content = message["msg_type"], message["content"]
                     if kind == "execute_input":
                         running.set()
+                        if on_start:
+                            on_start(content.get("execution_count"))
                     elif kind == "status" and content["execution_state"] == "idle":
                         break
                     outputs.add(kind, content)
@@ -264,9 +271,13 @@ class ScratchKernel(ClientKernel):
 
     language = "python"
 
-    def __init__(self, workspace: Path, environ: dict[str, str]) -> None:
+    def __init__(
+        self, workspace: Path, environ: dict[str, str], name: str = "", arguments: Sequence[str] = ()
+    ) -> None:
+        """`name` is an installed kernel's, to run a notebook in another language."""
         super().__init__(None)
-        self._workspace, self._environ = workspace, environ
+        self._workspace, self._environ, self._name = workspace, environ, name
+        self._arguments = list(arguments)
         self._starting = asyncio.Lock()
 
     async def _start(self) -> None:
@@ -274,15 +285,21 @@ class ScratchKernel(ClientKernel):
             if self._manager and await self._life():
                 return
             await self.close()
-            self._manager = await asyncio.to_thread(_new_manager)
+            self._manager = await asyncio.to_thread(_new_manager, self._name)
             quiet = subprocess.DEVNULL
             await self._manager.start_kernel(
-                cwd=self._workspace, env=self._environ, stdout=quiet, stderr=quiet
+                cwd=self._workspace,
+                env=self._environ,
+                extra_arguments=self._arguments,
+                stdout=quiet,
+                stderr=quiet,
             )
 
-    async def execute(self, code: str, on_output: Callable[[list[Json]], None] | None = None) -> list[Json]:
+    async def execute(
+        self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
+    ) -> list[Json]:
         await self._start()
-        return await super().execute(code, on_output)
+        return await super().execute(code, on_output, on_start)
 
     async def _introspect(self, function: str, *arguments: str, wait: float) -> Any:
         if self._manager and await self._life():
@@ -298,9 +315,13 @@ class ScratchKernel(ClientKernel):
                 await manager.shutdown_kernel(now=True)
 
 
-def _new_manager() -> Any:
+def _new_manager(name: str) -> Any:
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
 
+    if name:
+        if name.lower() not in KernelSpecManager().find_kernel_specs():
+            raise ToolError(f"The notebook's kernel, {name}, isn't installed. The user can pick another.")
+        return AsyncKernelManager(kernel_name=name)
     # With no directories to search, `python3` is the interpreter that we run on.
     return AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))

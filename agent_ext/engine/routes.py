@@ -16,7 +16,7 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import assist, governance  # noqa: F401
+from . import assist, governance, notebooks, pipeline  # noqa: F401
 from .commands import COMMANDS
 from .conversation import in_view
 from .core import Engine
@@ -194,6 +194,18 @@ async def start_run(engine: Engine, id: str, body: api.Prompt) -> api.Started:
     return api.Started((await engine.start(id, body)).id)
 
 
+@route("GET", "uploads")
+async def upload_limit(engine: Engine) -> api.UploadLimit:
+    """How large an upload may be."""
+    return api.UploadLimit(engine.setup.settings.limits.attachment_bytes)
+
+
+@route("POST", "uploads", "execute")
+async def upload(engine: Engine, name: api.Name, body: bytes) -> api.Upload:
+    """Read a file, sent as the raw body, and get its id for a message's `attachments`."""
+    return await engine.setup.uploads.add(name, body)
+
+
 @route("GET", "sessions/{id}/turns/{turn}/request")
 async def sent_request(engine: Engine, id: str, turn: str, round: Count = 1) -> api.SentRequests:
     """What the model saw in one round of a turn."""
@@ -251,7 +263,9 @@ async def list_mentions(
         for name, text in variables.items()
         if q.lower() in name.lower()
     ]
-    return api.Mentions(found[:20] + await asyncio.to_thread(_files, engine.setup.workspace(str(root)), q))
+    cells = await notebooks.mentions(engine, place.notebook, q)
+    files = await asyncio.to_thread(_files, engine.setup.workspace(str(root)), q)
+    return api.Mentions(found[:20] + cells + files)
 
 
 def _files(workspace: Workspace, query: str) -> list[api.Mention]:

@@ -124,6 +124,7 @@ class Gate:
         finally:
             context.stopped.set()
         details = result.details | {"seconds": time.perf_counter() - began}
+        details |= {"ran": context.ran} if context.ran else {}
         try:
             text = await hooks.apply(
                 self.hooks, "after_tool", context, result.text, call.name, call.arguments

@@ -13,9 +13,9 @@ from ..client import asking, attaching, cell
 from ..client.attendant import Attendant
 from ..errors import AgentError, BadRequest, NotFound, RunFailed
 from ..events import AgentEnd, Answer, Request
+from ..markdown import code_in
 from ..messages import Json, well_formed
 from . import connection, syntax
-from .markdown import code_in
 from .view import CellView
 
 

@@ -9,8 +9,9 @@ from typing import Any
 from .. import events
 from ..api import NOBODY
 from ..client.lines import call_line, last_line
+from ..client.status import status
+from ..markdown import fenced, inert
 from ..messages import Json, visible
-from .markdown import fenced, inert
 
 QUIET = "color: var(--jp-content-font-color2, gray); font-size: 90%"
 # MathJax 2 knows the first, and later versions the second.
@@ -59,8 +60,15 @@ def _code(code: str, language: str) -> Json:
 class CellView:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
-        self._live = hasattr(shell, "kernel")
+        self._kernel = getattr(shell, "kernel", None)
+        self._live = self._kernel is not None
         """A terminal can't update what it has printed."""
+        self._compared = self._headless = bool(self._kernel and not self._kernel._allow_stdin)
+        """nbval may compare these outputs, so what differs from run to run goes into one status output."""
+        self._status: list[str] = []
+        self._status_id = {"display_id": uuid.uuid4().hex}
+        self._replayed: Json = {}
+        self._printed = ""
         self._growing = [Growing(self, reasoning=True), Growing(self, reasoning=False)]
         self._due: float | None = None
         self._previewed: set[str] = set()
@@ -72,10 +80,21 @@ class CellView:
     def publish(self, data: Json, **options: Any) -> None:
         self._shell.display_pub.publish(data, **options)
 
-    def aside(self, text: str, style: str = "", compared: bool = True) -> None:
-        """What differs from run to run has no plain text in a notebook, as that is what nbval compares."""
-        data = _quiet(text, style)
-        self.publish(data if compared or not self._live else {"text/html": data["text/html"]})
+    def aside(self, text: str, style: str = "") -> None:
+        self.publish(_quiet(text, style))
+
+    def _remark(self, text: str) -> None:
+        if not self._compared:
+            return self.aside(text)
+        self._status.append(text)
+        data, metadata = status(self._status)
+        return self.publish(data, metadata=metadata, transient=self._status_id, update=len(self._status) > 1)
+
+    def _account(self, end: events.AgentEnd) -> str:
+        origin = self._replayed and f"{self._replayed['date']}, {self._replayed['model']}"
+        if end.replayed and origin:
+            return f"Replayed from {origin}. --fresh asks again."
+        return f"{self._model} · {end.usage}" + (f" · partly replayed from {origin}" if origin else "")
 
     def patience(self) -> float | None:
         return None if self._due is None else max(0.0, self._due - time.monotonic())
@@ -110,6 +129,11 @@ class CellView:
                 )
                 self.flush(final=True)
                 self._model = event.message.model
+                self._replayed = event.message.details.get("replayed") or self._replayed
+            case events.AgentStart():
+                self._compared |= event.in_tab
+                # nbval sees an output as it first appears, so a reply that is ready-made appears whole.
+                self._live &= bool(event.model) and not event.model.startswith("scripted/")
             case events.ToolCall():
                 self._calls[event.call_id] = event
             case events.Request() | events.ToolExecutionStart() | events.ToolExecutionEnd():
@@ -119,25 +143,28 @@ class CellView:
                 if event.decision == "deny":
                     self._declined.add(request.call_id)
             case events.ToolProgress():
+                self._printed += event.text
                 sys.stdout.write(event.text)
             case events.Notice() | events.Compaction():
-                self.aside(event.text, compared=False)
+                self._remark(event.text)
+                if self._kernel and self._headless:
+                    self._kernel.log.warning("agent: %s", event.text)
             case events.Steer():
                 self.aside(f"You added: {event.message}")
             case events.AgentEnd():
                 self.flush(final=True)
-                if self._model:
-                    self.aside(f"{self._model} · {event.usage}", compared=False)
+                if self._model not in ("", "command"):
+                    self._remark(self._account(event))
 
     def _show_call(self, event: events.Request | events.ToolExecutionStart | events.ToolExecutionEnd) -> None:
         call = self._calls.pop(event.call_id, None)
-        if call and call.name not in ("run_code", "ask_user"):
+        if call and call.name not in ("run_code", "ask_user", "todo"):
             self.aside(call_line(call), "font-family: var(--jp-code-font-family, monospace)")
         if isinstance(event, events.Request):
             self._asked[event.id] = event
         match event:
             case events.ToolExecutionStart():
-                self._running = event.call_id
+                self._running, self._printed = event.call_id, ""
             case events.Request(kind="approval" | "question", buttons=True):
                 self.publish(
                     {REQUEST: {"id": event.id}, "text/plain": WAITING}, transient={"display_id": event.id}
@@ -152,6 +179,20 @@ class CellView:
                 self._previewed.add(f"ran {self._running}")
             case events.ToolExecutionEnd() if event.call_id in self._declined and NOBODY not in event.text:
                 self.aside("Declined, so not done.")
+            case events.ToolExecutionEnd(name="execute_command") if event.call_id == self._running:
+                # Progress shows what had come by then, which differs from run to run.
+                whole = event.details.get("withheld", {}).get("text", event.text) + "\n"
+                sys.stdout.write(
+                    whole[len(self._printed) :]
+                    if whole.startswith(self._printed)
+                    else f"{last_line(whole)}\n"
+                )
+            case events.ToolExecutionEnd(name="todo", is_error=False):
+                marks = {"pending": "☐", "doing": "▸", "done": "☑"}
+                self.aside(
+                    "\n".join(f"{marks[s['status']]} {s['text']}" for s in event.details["todo"]),
+                    "white-space: pre-wrap",
+                )
             case events.ToolExecutionEnd(name="ask_user", is_error=False):
                 self.aside(f"You answered: {visible(event.text)}")
             case events.ToolExecutionEnd(is_error=True) if f"ran {event.call_id}" not in self._previewed:

@@ -15,6 +15,7 @@ from traitlets import Dict
 from ..errors import ConfigError
 from . import page
 from .rest import RestHandler
+from .tabs import BrowserTabs, TabSocket
 
 if TYPE_CHECKING:
     from ..engine.core import Engine
@@ -35,10 +36,11 @@ class AgentExtension(ExtensionApp):
             self.serverapp.certfile
         )
         self._load_magics_in(self.serverapp.kernel_manager)
+        self._tabs = BrowserTabs(self.serverapp, self.overrides)
 
     def initialize_handlers(self) -> None:
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
-        handlers += page.HANDLERS
+        handlers += [*page.HANDLERS, (r"tabs/([\w-]{1,64})", TabSocket, {"tabs": self._tabs})]
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
@@ -86,8 +88,9 @@ class AgentExtension(ExtensionApp):
         import_module("agent_ext.engine.routes")
         for tool in built_in().values():
             tool.warm()
-        return Engine(ServerHost(self.serverapp, self.overrides))
+        return Engine(ServerHost(self.serverapp, self.overrides, self._tabs))
 
     async def stop_extension(self) -> None:
-        if self._engine:
-            await (await self._engine).close()
+        self._tabs.close()
+        if self._engine and self._engine.done() and not self._engine.exception():
+            await self._engine.result().close()

@@ -4,7 +4,20 @@ from importlib import import_module
 
 from ..tooling import Tool
 
-MODULES = ("files", "find", "command", "kernel", "paging", "web", "dialogue")
+MODULES = (
+    "files",
+    "find",
+    "command",
+    "git",
+    "patch",
+    "repo_map",
+    "kernel",
+    "notebook",
+    "paging", "verify",
+    "database",
+    "web",
+    "dialogue",
+)
 
 
 def built_in() -> dict[str, Tool]:

@@ -1,12 +1,11 @@
 """Tools for the live kernel."""
 
 import asyncio
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
 from ..errors import ToolError
-from ..interfaces import Kernel
+from ..interfaces import Kernel, OnOutput, OnStart
 from ..messages import Json, ToolResult
 from ..outputs import told
 from ..tooling import Action, Context, tool
@@ -15,7 +14,11 @@ UNSANDBOXED = "It runs in the kernel with all your rights, in no sandbox, and ca
 
 
 async def execute(
-    context: Context, kernel: Kernel, code: str, on_output: Callable[[list[Json]], None] | None = None
+    context: Context,
+    kernel: Kernel,
+    code: str,
+    on_output: OnOutput | None = None,
+    on_start: OnStart | None = None,
 ) -> list[Json]:
     """Run code within the time limit, showing its output as progress."""
     shown = ""
@@ -35,9 +38,12 @@ async def execute(
     seconds = context.settings.limits.cell_seconds
     try:
         async with asyncio.timeout(seconds):
-            return await kernel.execute(code, show)
+            outputs = await kernel.execute(code, show, on_start)
     except TimeoutError:
         raise ToolError(f"The code was interrupted after {seconds:g} s (limits.cell_seconds).") from None
+    if not any(output.get("output_type") == "error" for output in outputs):
+        context.ran.append((kernel.language, code))
+    return outputs
 
 
 async def _running(context: Context, code: str) -> Action:

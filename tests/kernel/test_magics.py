@@ -33,7 +33,7 @@ def kept(shared_server):
 @pytest.fixture
 def kernel(server, kept):
     """One kernel for the tests that don't harm it, with a fresh conversation and namespace."""
-    assert kept.run("%reset -f\n%agent /reset").status == "ok"
+    assert kept.run("%env AGENT_EXT_REPLAY=off\n%reset -f\n%agent /reset").status == "ok"
     return kept
 
 

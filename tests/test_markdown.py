@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from agent_ext.kernel.markdown import JOINER, code_in, fenced, inert
+from agent_ext.markdown import JOINER, code_in, fenced, inert
 
 HOSTILE = [
     "<img src=x>",

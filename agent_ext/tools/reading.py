@@ -1,25 +1,27 @@
 """One page of a file, whatever its size."""
 
-import base64
+import asyncio
+import io
 import os
-import re
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO, TypeVar
 
+from .. import documents
 from ..errors import ToolError
-from ..messages import Image, ToolResult
-from ..outputs import MAX_IMAGE_BASE64
+from ..messages import ToolResult
 from ..tooling import Context
+from .child import Overrun, in_child
 from .disk import SAMPLE_BYTES, Codec
 from .redacted import blocks, line_ends, split_lines
 
-_IMAGES = {
-    "image/png": rb"\x89PNG\r\n\x1a\n",
-    "image/jpeg": rb"\xff\xd8\xff",
-    "image/gif": rb"GIF8[79]a.{0,200}\0",
-    "image/webp": rb"RIFF....WEBPVP8",
-}
+T = TypeVar("T")
+
+PARSING_SECONDS = 60.0
+PARSING_MEGABYTES = 1500
 _FOOTER = 250
 
 
@@ -33,31 +35,34 @@ class Place:
 
 
 def read(context: Context, file: BinaryIO, name: str, place: Place) -> ToolResult:
-    """Pick a reader by the file's first bytes. One for a document format gives its text to `page`."""
+    """Pick a reader by the file's first bytes. Call this on a thread."""
     head, size = file.read(SAMPLE_BYTES), os.fstat(file.fileno()).st_size
-    for media_type, signature in _IMAGES.items():
-        if re.match(signature, head, re.DOTALL):
-            if size > (most := MAX_IMAGE_BASE64 // 4 * 3):
-                raise ToolError(
-                    f"{name} has {size:,} bytes, and an image may have {most:,}. Make a smaller copy."
-                )
-            image = Image(media_type, base64.b64encode(head + file.read()).decode())
-            return ToolResult(f"{name}: {media_type}, {size:,} bytes", (image,))
-    codec = None if head.startswith(b"%PDF-") else Codec.of(head)
-    if codec is None:
+    if documents.is_document(head, name):
+        document = asyncio.run(parsed(partial(documents.read, Path(file.name), name), name, context.stopped))
+        if document.image:
+            return ToolResult(f"{name}: {document.text}. {document.warning}".strip(), (document.image,))
+        file, codec, warning = io.BytesIO(document.text.encode()), Codec(), document.warning
+    elif found := Codec.of(head):
+        codec, warning = found, found.warning
+    else:
         raise ToolError(
             f"{name} is a binary file of {size:,} bytes, beginning {head[:4]!r}. Open it with code instead."
         )
     text = page(context, blocks(file, codec, context.run.secrets), place)
-    guessed = not codec.encoding.startswith("utf")
-    return ToolResult(
-        f"{text}\n[Not UTF-8: read as {codec.encoding}, which is a guess.]" if guessed else text
-    )
+    return ToolResult(f"{text}\n[{warning}]" if warning else text)
 
 
-def page(context: Context, text: Iterator[str], place: Place) -> str:
+async def parsed(call: "partial[T]", name: str, stopped: threading.Event) -> T:
+    """Run a parser of the file `name` in a child process."""
+    try:
+        return await in_child(call, PARSING_SECONDS, PARSING_MEGABYTES, stopped)
+    except Overrun as error:
+        raise ToolError(f"{name} is too large or damaged: reading it {error}. Use a part of it.") from None
+
+
+def page(context: Context, text: Iterator[str], place: Place, room: int | None = None) -> str:
     """As much from `place` on as a result holds, and how to go on. `text` comes as from `blocks`."""
-    room = context.settings.limits.result_characters - _FOOTER
+    room = (room or context.settings.limits.result_characters) - _FOOTER
     shown: list[str] = []
     whole = 0  # How many of those are parts of finished lines.
     at, column = place.line, 1

@@ -1,4 +1,3 @@
-import base64
 import os
 import re
 
@@ -7,6 +6,7 @@ import pytest
 from agent_ext.errors import Refused, ToolError
 from agent_ext.tools import redacted
 from agent_ext.tools.files import read_file
+from tests.documents.samples import pdf, picture
 
 PEM = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkq\n" * 20 + "-----END PRIVATE KEY-----"
 
@@ -78,13 +78,16 @@ async def test_text_is_read_in_its_encoding_and_a_guess_is_called_one(call, root
     assert bool(note) != encoding.startswith("utf")
 
 
-async def test_an_image_comes_back_as_one_unless_too_large(call, root):
-    (root / "plot").write_bytes(png := b"\x89PNG\r\n\x1a\n" + bytes(30))
-    (image,) = (await call(read_file, path="plot")).images
-    assert (image.media_type, base64.b64decode(image.data)) == ("image/png", png)
-    os.truncate(root / "plot", 4_000_000)
-    with pytest.raises(ToolError, match="smaller"):
-        await call(read_file, path="plot")
+async def test_an_image_comes_back_as_one_scaled(call, root):
+    (root / "plot").write_bytes(picture((4000, 100)))
+    result = await call(read_file, path="plot")
+    assert result.text.startswith("plot: 2000 by 50 pixels") and result.images[0].media_type == "image/png"
+
+
+async def test_a_document_is_paged_as_redacted_text(call, root, key):
+    (root / "a.pdf").write_bytes(pdf("First", f"Second {key}", None))
+    text = (await call(read_file, path="a.pdf", offset=3, limit=2)).text
+    assert text.startswith("[Page 2 of 3]\nSecond [redacted:") and "offset=5" in text and "scanned" in text
 
 
 async def test_what_is_not_text_gets_an_error_with_a_way_out(call, root):

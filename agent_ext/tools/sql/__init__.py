@@ -1,0 +1,1 @@
+"""The engines behind `db_query`. They run in a child process."""

@@ -19,6 +19,7 @@ from ..tooling import Tool
 from ..tools import built_in
 from ..workspace import Workspace
 from .host import Host
+from .uploads import Uploads
 from .workspaces import Workspaces
 
 
@@ -38,6 +39,7 @@ class Setup:
         ]
         own += self.settings.hooks
         self.workspaces = Workspaces(self.settings, host)
+        self.uploads = Uploads(self.settings, self.secrets)
         self.grants = ListFile(Path(self.settings.data_dir, "grants.json"), Grant)
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import io
 import os
 import shutil
 import stat
@@ -54,6 +55,11 @@ class Codec:
         return self.bom + text.encode(self.encoding, self._errors)
 
     @property
+    def warning(self) -> str:
+        guessed = not self.encoding.startswith("utf")
+        return f"Not UTF-8: read as {self.encoding}, which is a guess." if guessed else ""
+
+    @property
     def _errors(self) -> str:
         return "surrogatepass" if self.encoding.startswith(("utf_16", "utf_32")) else "surrogateescape"
 
@@ -103,7 +109,7 @@ def check_writable(path: Path) -> None:
             raise OSError(f"{what} is read-only, so nothing was written. Use another path, or ask the user")
 
 
-def write_atomically(path: Path, data: bytes, stopped: threading.Event) -> None:
+def write_atomically(path: Path, data: bytes | BinaryIO, stopped: threading.Event) -> None:
     """Replace or create a file, keeping its mode and owner. Nothing lands once `stopped` is set."""
     check_writable(path)
     # Parents are made last, so that a failure or a stop leaves none behind.
@@ -112,7 +118,7 @@ def write_atomically(path: Path, data: bytes, stopped: threading.Event) -> None:
     mode = 0o600 if exists else 0o666
     try:
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-            file.write(data)
+            shutil.copyfileobj(io.BytesIO(data) if isinstance(data, bytes) else data, file)
             file.flush()
             os.fsync(file.fileno())
         if exists:

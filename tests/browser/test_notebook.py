@@ -44,10 +44,10 @@ def talk(server, model, file):
 
 def show(lab, file, kernel=False):
     """Open a notebook, and wait until the server knows."""
-    panel = lab.open_notebook(file, kernel=kernel)
+    lab.open_notebook(file, kernel=kernel)
     runtime = lab.server.home / "jupyter_runtime_dir"
     until(lambda: any(str(file) in claims.read_text() for claims in runtime.glob("agent-tabs-*.json")))
-    return panel
+    return lab.page.locator(f"[id='{lab.page.evaluate('jupyterapp.shell.currentWidget.id')}']")
 
 
 def type_in(panel, index, text):

@@ -129,6 +129,16 @@ export class OpenNotebook {
     });
   }
 
+  private async save(): Promise<void> {
+    const { context } = this;
+    await this.saving;
+    if (!context.model.collaborative) return context.save();
+    // That server also saves by itself, which `context.save` would take for a conflict. This only hurries it.
+    const content = context.model.toJSON();
+    const options = { type: 'notebook', format: 'json', content, contentProviderId: 'rtc' } as const;
+    await this.contents.save(context.path, options).catch(() => {});
+  }
+
   private async change(batch: Batch): Promise<object> {
     this.applying = true;
     try {
@@ -139,10 +149,7 @@ export class OpenNotebook {
       this.applying = false;
     }
     try {
-      if (batch.save) {
-        await this.saving;
-        await this.context.save();
-      }
+      if (batch.save) await this.save();
     } catch (error) {
       if (!this.context.isDisposed) return { error: `The change is in its tab, but wasn't saved: ${error}` };
     }

@@ -23,8 +23,11 @@ class Workbook:
         self.names = [sheet.name for sheet in sheets]
         self.hidden = {s.name for s in sheets if s.visible != calamine.SheetVisibleEnum.Visible}
 
-    def rows(self, name: str) -> Iterator[list[str]]:
-        """From the first row on. A formula gives the value that was saved with it."""
+    def rows(self, name: str, padded: bool = False) -> Iterator[list[str]]:
+        """From the first row on. A formula gives the value that was saved with it.
+
+        `padded` writes the number 1.234 as 1.2340, which can't be taken for thousands.
+        """
         try:
             sheet = self._book.get_sheet_by_name(name, load_merged_cells=False)
         except Exception as error:
@@ -35,17 +38,18 @@ class Workbook:
             ) from None
         if sheet.start is not None:
             for row in sheet.iter_rows(preserve_errors=True):
-                yield [_text(cell) for cell in row]
+                yield [_text(cell, padded) for cell in row]
 
 
-def _text(cell: object) -> str:
+def _text(cell: object, padded: bool) -> str:
     match cell:
         case str():
             return cell
         case bool():
             return str(cell).upper()
         case float():
-            return f"{cell:.0f}" if cell.is_integer() and abs(cell) < 1e18 else f"{cell:.15g}"
+            text = f"{cell:.0f}" if cell.is_integer() and abs(cell) < 1e18 else f"{cell:.15g}"
+            return f"{text}0" if padded and text[-4:-3] == "." else text
         case datetime.timedelta():
             minutes, seconds = divmod(round(abs(cell.total_seconds())), 60)
             return f"{'-' * (cell.days < 0)}{minutes // 60}:{minutes % 60:02}:{seconds:02}"

@@ -111,6 +111,10 @@ def _header_row(head: list[Row]) -> int:
     above = head[first - 1] if first else []
     if not _wordy(head[first]) and _wordy(above) and sum(map(bool, above)) > max(1, usual // 2):
         return first - 1  # A header whose last columns have no name.
+    below = head[first + 1 : first + 3]
+    grouping = "" in head[first][1:usual] and _wordy(head[first]) and len(below) == 2
+    if grouping and _wordy(below[0]) and _extent(below[0]) >= usual and any(map(is_value, below[1])):
+        return first + 1  # The upper row of two names groups of columns.
     for at in later[:_FOOTER_ROWS]:
         # Lines such as "Exported,2024-01-31" or "# made by x, y" can be as wide as the table.
         remarks = all(row[0].startswith("# ") for row in head[first:at] if any(row))

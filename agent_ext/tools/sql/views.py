@@ -69,7 +69,7 @@ class Views:
         for name, path in files.items():
             if format_of(name) == "workbook":
                 picked = self._pick(name, path, sheet)
-                parts.append(self._load(self._books[path].rows(picked), f"{name}#{picked}"))
+                parts.append(self._load(self._books[path].rows(picked, padded=True), f"{name}#{picked}"))
                 continue
             with layout.open_text(path, name, self.notes) as text:
                 delimiter, rows = layout.delimited(text, name)

@@ -39,6 +39,7 @@ SAME = {
     "old mac": PLAIN.replace("\n", "\r"),
     "title": "Sales, all regions\nExported 2024-03-01\n\n" + PLAIN,
     "padded title": "Sales;;;\n;;;\n" + GERMAN,
+    "two header rows": "Where,,,How much\n" + PLAIN,
     "remarks": "# made by a, b, c, d\n" + PLAIN,
     "empty rows and columns": "".join(f",{line},\n,,,,,\n\n" for line in PLAIN.splitlines()),
     "spaces": PLAIN.replace(",", " , "),
@@ -65,6 +66,11 @@ def test_a_workbook_and_a_compressed_file_give_it_too():
     book = workbook(Empty=[], Sales=[["Sales"], [], [name for name, _ in COLUMNS], *rows])
     for table in (read(book, "f.xlsx"), read(gzip.compress(GERMAN.encode()), "f.csv.gz")):
         assert (table.columns, table.rows) == (COLUMNS, ROWS)
+
+
+def test_a_numeric_cell_is_never_taken_for_thousands():
+    table = read(workbook(S=[["a", "b"], [1.234, "2,5"]]), "f.xlsx")
+    assert table.rows == [["1.234", "2.5"]]
 
 
 def test_what_was_left_out_is_said():

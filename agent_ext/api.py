@@ -228,6 +228,15 @@ class NamedWorkspaces(Struct, frozen=True):
     outside_allowed: bool
 
 
+class Workplace(Struct, frozen=True):
+    kind: Literal["picked", "notebook", "outputs"]
+    path: str
+    """Empty for the outputs folder of a session to come."""
+    name: str
+    tools: list[str] | None
+    """The only tools that may be used there."""
+
+
 class Grant(Struct, frozen=True):
     """An approval for good, in one workspace."""
 

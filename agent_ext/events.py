@@ -120,6 +120,11 @@ class Steer(Event):
     """A message sent mid-run has joined the conversation."""
 
     message: str
+    attachments: tuple[Attachment, ...] = ()
+
+    @classmethod
+    def of(cls, message: Message) -> "Steer":
+        return cls(message.content, tuple(Attachment(**a) for a in message.details.get("attachments", ())))
 
 
 class Compaction(Event):

@@ -102,7 +102,7 @@ class Loop:
             self.emit(events.TurnEnd(round))
             steering = self.conversation.take_steering()
             for message in steering:
-                self.emit(events.Steer(message.content))
+                self.emit(events.Steer.of(message))
             if not steering and (ending := await self._ending(reply, results)):
                 return ending
             if self.max_tokens and self.usage.total_tokens >= self.max_tokens:

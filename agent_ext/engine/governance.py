@@ -35,6 +35,37 @@ async def remove_workspace(engine: Engine, name: str) -> None:
     await engine.setup.workspaces.remove(name)
 
 
+@route("GET", "workplace")
+async def workplace(
+    engine: Engine,
+    session: api.Name | None = None,
+    workspace: api.Name | None = None,
+    notebook: api.Name | None = None,
+    kernel_id: api.Name | None = None,
+) -> api.Workplace:
+    """Where a message from that notebook is worked on: in `session`, or in a new one in `workspace`."""
+    workspaces, place = engine.setup.workspaces, await engine.host.locate(notebook, kernel_id)
+    if session:
+        conversation = await engine.conversation(session)
+        directory: Path | None = Path(conversation.session.workspace)
+        follows, settled = conversation.session.follows_notebook, bool(conversation.active)
+    else:
+        directory = workspaces.find(workspace) if workspace else None
+        follows, settled = not workspace, False
+    if place.notebook and follows and not settled:
+        directory = place.notebook.parent
+    if directory is None:
+        return api.Workplace("outputs", "", "", None)
+    names = [named.name for named in workspaces.named.read() if named.path == str(directory)]
+    tools = workspaces.allowed_tools(directory)
+    return api.Workplace(
+        "outputs" if directory == workspaces.outputs(session or "") else "notebook" if follows else "picked",
+        str(directory),
+        names[-1] if names else directory.name or str(directory),
+        None if tools is None else sorted(tools),
+    )
+
+
 @route("GET", "files/{name}")
 async def download(engine: Engine, name: str) -> Path:
     """A file from a session's outputs folder."""

@@ -14,7 +14,7 @@ Post = Callable[[list[Event] | BaseException | None], None]
 class Client(ABC):
     @abstractmethod
     def call(self, method: str, path: str, body: Any = None) -> Any:
-        """Call a route and return its JSON, or raise its `AgentError`."""
+        """Call a route and return its JSON, or a file's bytes, or raise its `AgentError`."""
 
     @abstractmethod
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:

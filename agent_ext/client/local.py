@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
@@ -48,9 +49,10 @@ class LocalClient(Client):
         return await route.function(self.engine, **route.arguments(path, dict(parse_qsl(query)), data))
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
-        return msgspec.json.decode(
-            msgspec.json.encode(self.submit(self._dispatch(method, path, body)).result())
-        )
+        result = self.submit(self._dispatch(method, path, body)).result()
+        if isinstance(result, Path):
+            return result.read_bytes()
+        return msgspec.json.decode(msgspec.json.encode(result))
 
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:
         self.relay(self._dispatch(method, path, body), post)

@@ -79,6 +79,8 @@ class RemoteClient(Client):
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         with self._open(method, path, body) as response:
+            if response.getheader("Content-Type") == "application/octet-stream":
+                return response.read()
             return json.loads(response.read() or "null")
 
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:

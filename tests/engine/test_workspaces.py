@@ -32,6 +32,18 @@ def test_a_workspace_is_added_used_with_its_own_tools_and_removed(server, model,
     assert server.request("POST", "sessions", {"workspace": str(outside)}).status_code == 400
 
 
+def test_the_workplace_is_where_the_next_message_is_worked_on(server, outside, folder):
+    server.api("POST", "workspaces", {"path": str(folder), "name": "Mine", "tools": ["grep"]})
+    session, notebook = server.api("POST", "sessions", {})["id"], f"notebook={folder.name}/a.ipynb"
+    mine = {"path": str(folder), "name": "Mine", "tools": ["grep"]}
+    for query in ("", f"session={session}"):
+        assert server.api("GET", f"workplace?{query}")["kind"] == "outputs"
+        assert server.api("GET", f"workplace?{query}&{notebook}") == mine | {"kind": "notebook"}
+    server.api("PATCH", f"sessions/{session}", {"workspace": "Mine"})
+    for query in ("workspace=Mine", f"session={session}"):
+        assert server.api("GET", f"workplace?{query}&notebook=b.ipynb") == mine | {"kind": "picked"}
+
+
 def test_an_administrator_can_forbid_outside_workspaces(server, model, outside, tmp_path):
     server.api("POST", "workspaces", {"path": str(outside)})
     session = server.api("POST", "sessions", {"workspace": "project"})["id"]

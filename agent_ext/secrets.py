@@ -27,15 +27,14 @@ _KEY_PATTERNS = [
     )
 ]
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
+_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 
 def secret_values(environ: Mapping[str, str]) -> list[str]:
-    """The values of variables that are named like secrets, but for paths and plain words."""
-    return [
-        value
-        for name, value in environ.items()
-        if SECRET_VARIABLE.search(name) and not value.startswith(("/", "~")) and not _is_word(value)
-    ]
+    """Variables that are named like secrets, and passwords in URLs, but for paths and plain words."""
+    named = [value for name, value in environ.items() if SECRET_VARIABLE.search(name)]
+    passwords = [found for value in environ.values() for found in _URL_PASSWORD.findall(value)]
+    return [value for value in named + passwords if not value.startswith(("/", "~")) and not _is_word(value)]
 
 
 def _is_word(value: str) -> bool:

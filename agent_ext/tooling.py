@@ -65,6 +65,8 @@ class Surroundings(Protocol):
     settings: Settings
     secrets: Secrets
     state: dict[str, Any]
+    notes: dict[str, Any]
+    """Like `state`, which is the user's, but for built-in tools."""
     private: bool
     """Privacy mode: the model may learn code, names, types and shapes, and no data."""
     overflow: dict[int, str]

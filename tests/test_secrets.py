@@ -31,3 +31,7 @@ def test_ordinary_text_is_left_alone(text):
 def test_variables_are_secret_by_their_names():
     environ = {"A_API_KEY": "Abc12345", "MONKEY": "Abc", "SSH_KEY": "/a/path", "SORT_KEY": "timestamp"}
     assert secret_values(environ) == ["Abc12345"]
+
+
+def test_the_password_in_a_url_is_secret_whatever_its_variable_is_called():
+    assert secret_values({"WAREHOUSE": "postgresql://me:S3cret@pass@db:5432/x"}) == ["S3cret@pass"]

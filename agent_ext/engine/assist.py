@@ -16,11 +16,9 @@ from msgspec.structs import replace
 
 from .. import __version__, api, events
 from ..errors import BadRequest, ProviderError
-from ..harness import hooks
 from ..loop import Draft
 from ..messages import Json, Message, Options, Stretch, Usage
 from ..records import Entry, Session
-from ..tooling import Context
 from .conversation import Conversation
 from .core import Engine
 from .job import Job, Parts
@@ -84,7 +82,7 @@ async def rewrite_cell(engine: Engine, body: Rewrite) -> Stream:
     if not body.instruction.strip():
         raise BadRequest("The instruction is empty. Write what should change in the cell.")
     job = await _job(engine, body)
-    instruction = await hooks.apply(job.hooks, "before_prompt", Context(job), body.instruction)
+    instruction = await job.hook("before_prompt", body.instruction)
     kernel = job.place.kernel
     variables = variable_changes({}, (await kernel.variables() if kernel else None) or {})
     question = f"{variables}\n\n<cell>\n{body.source}\n</cell>\n\nInstruction: {instruction}"

@@ -19,6 +19,7 @@ from .core import Engine
 from .host import Place
 from .job import Job, Parts
 from .runs import Run
+from .turns import TurnRunner
 
 SAME_FAILURES = 20
 THROTTLED_TRIES = 5
@@ -150,7 +151,7 @@ class Batch:
             job.run = run = _RowRun(self._session.id)
             run.on_throttle = self._throttled
             try:
-                await (await job.start()).result()
+                await (await TurnRunner(job).start()).result()
             finally:
                 await conversation.close()
             assert run.end

@@ -43,10 +43,11 @@ class Conversation:
         self.run: Run | None = None
         self.grants: set[str] = set()
         self.state: dict[str, Any] = {}
+        self.notes: dict[str, Any] = {}
         self.overflow: dict[int, str] = {}
         self.cleanups = AsyncExitStack()
-        self.variables: dict[str, str] = {}
-        """As the model was last told."""
+        self.known: dict[str, Any] = {}
+        """What context has told the model, such as the variables. Emptied when it loses sight of that."""
         self.told: set[str] = set()
         """Notices that the user has had."""
         self.scratch: ScratchKernel | None = None
@@ -88,7 +89,7 @@ class Conversation:
         if head != self._loaded:
             branch = await self.store.branch(self.session.id, head) if head else []
             self.messages = in_view(message for _, messages in branch for message in messages)
-            self._loaded, self.variables, self._turns = head, {}, [turn for turn, _ in branch]
+            self._loaded, self.known, self._turns = head, {}, [turn for turn, _ in branch]
 
     async def rewind(self, cell: str, execution: str) -> None:
         """Go back to before an earlier run of the cell, if the loaded branch holds one."""
@@ -117,7 +118,7 @@ class Conversation:
 
     async def _append(self, message: Message, *records: Record) -> None:
         if message.role == "compaction":
-            self.messages, self.variables = list(message.kept), {}
+            self.messages, self.known = list(message.kept), {}
         else:
             self.messages.append(message)
         self._position += 1

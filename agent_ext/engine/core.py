@@ -14,11 +14,13 @@ from ..memory import DuckStore
 from ..messages import Message, Usage
 from ..records import Session, new_id
 from . import commands
+from .briefing import brief
 from .conversation import Conversation
 from .host import Host, Place
 from .job import Job, Parts
 from .runs import Run
 from .setup import Setup
+from .turns import TurnRunner
 
 OPEN_SESSIONS = 200
 KEPT_RUNS = 200
@@ -125,7 +127,7 @@ class Engine:
                 prompt = outcome
             if run := await self._steer(job(prompt=prompt)):
                 return run
-            return await self.track(await job(prompt=prompt).start())
+            return await self.track(await TurnRunner(job(prompt=prompt)).start())
 
     async def _retire(self, old: Setup, new: Setup) -> None:
         await old.catalog.close()
@@ -152,10 +154,12 @@ class Engine:
             # A busy cell can't wait on another face's run, whose code may need that very kernel.
             if job.prompt.caller or job.prompt.replaces or job.prompt.call or job.prompt.output:
                 raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
-            message = await job.message()
+            briefing = await brief(job)
+            vision = not briefing.message.images or (await job.model()).vision
             if not run.stopping:
-                await job.conversation.steer(message)
-                for notice in await job.steering_notices(message):
+                await job.conversation.steer(briefing.message)
+                # The run in progress keeps the tools that it began with.
+                for notice in briefing.notices(job, vision=vision, pageable=False):
                     run.emit(events.Notice(notice))
                 return run
         await run.result()

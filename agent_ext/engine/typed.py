@@ -9,7 +9,9 @@ import msgspec
 
 from .. import schemas
 from ..errors import BadRequest
+from ..events import Request
 from ..messages import Json
+from .job import Job
 
 MAX_SCHEMA = 100_000
 
@@ -48,6 +50,27 @@ class Shape:
         except ValueError as error:
             raise ValueError(schemas.problem(error)) from None
         return value
+
+
+class TypedAnswer:
+    """Checks a run's final answers, and keeps the value of the latest."""
+
+    def __init__(self, job: Job, schema: Json) -> None:
+        self._job, self.shape = job, shape_of(schema)
+        self.value: Any = None
+
+    async def check(self, text: str) -> str:
+        try:
+            self.value = self.shape.read(text)
+        except ValueError as error:
+            return str(error)[:2000]
+        if self._job.parts.output is not None:
+            return schemas.objection(self.value, self._job.parts.output)
+        if self._job.prompt.caller:
+            return (
+                await self._job.run.ask(Request("check", text=msgspec.json.encode(self.value).decode()))
+            ).text
+        return ""
 
 
 def shape_of(schema: Json) -> Shape:

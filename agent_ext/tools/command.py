@@ -53,11 +53,11 @@ def _describe(context: Context, command: str, working_dir: str, network: bool) -
 
 def _temporary(context: Context) -> Path:
     """One for the session, so that a command finds what the last one left."""
-    folder: Path | None = context.state.get(__name__)
+    folder: Path | None = context.run.notes.get(__name__)
     if folder is None or not folder.is_dir():
         made = tempfile.TemporaryDirectory(prefix="agent-", ignore_cleanup_errors=True)
         context.run.cleanups.push_async_callback(asyncio.to_thread, made.cleanup)
-        folder = context.state[__name__] = Path(made.name).resolve()
+        folder = context.run.notes[__name__] = Path(made.name).resolve()
     return folder
 
 

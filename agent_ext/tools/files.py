@@ -53,13 +53,15 @@ def _describe_read(context: Context, path: str, **_: object) -> Action:
 def read_file(
     context: Context, path: str, offset: Count = 1, limit: Count | None = None, column: Count = 1
 ) -> ToolResult:
-    """Read a text file, a page at a time, or see an image.
+    """Read a text, PDF, Word or Excel file, a page at a time, or see an image.
 
     Args:
         offset: First line.
         limit: Most lines.
     """
     with explained(path), _open(context, path) as file:
+        if path.lower().endswith(".ipynb"):
+            raise ToolError(f"{path} is a notebook. read_notebook shows its cells, with unsaved edits.")
         return reading.read(context, file, path, reading.Place(offset or 1, column or 1, limit or None))
 
 
@@ -96,7 +98,7 @@ def _describe_rewrite(
     return Action(frozenset({"write"}), writes=(real,), preview=preview, language="diff")
 
 
-def _plan(context: Context, path: str, change: Callable[[str], str], *, whole: bool) -> _Rewrite:
+def plan_rewrite(context: Context, path: str, change: Callable[[str], str], *, whole: bool) -> _Rewrite:
     """`change` sees redacted text only, so that no edit can probe a key or split one."""
     real, secrets = context.workspace.resolve(path), context.run.secrets
     if ".ipynb" in (real.suffix.lower(), Path(path).suffix.lower()):
@@ -138,7 +140,7 @@ def _plan_write(context: Context, path: str, content: str) -> _Rewrite:
     def change(text: str) -> str:
         return diffs.with_ends_of(text, well_formed(content), diffs.usual_end(text))
 
-    return _plan(context, path, change, whole=True)
+    return plan_rewrite(context, path, change, whole=True)
 
 
 @tool(effect="write", describe=partial(_describe_rewrite, _plan_write))
@@ -177,7 +179,7 @@ def _plan_edit(context: Context, path: str, old: str, new: str, all: bool) -> _R
             done = end
         return "".join([*parts, text[done:]])
 
-    return _plan(context, path, change, whole=False)
+    return plan_rewrite(context, path, change, whole=False)
 
 
 def _occurrences(text: str, old: str, overlapping: bool) -> list[tuple[int, int]]:

@@ -20,7 +20,7 @@ DIFF_OPTIONS = (
     "-p -u --patch -s --no-patch -U? --unified= --stat? --numstat --shortstat --summary --name-only "
     "--name-status --diff-filter= -M? --find-renames? --no-renames -w --ignore-all-space -b "
     "--ignore-space-change --ignore-blank-lines -W --function-context --patience --histogram "
-    "--check -S= -G= --no-color --no-ext-diff"
+    "--check --no-color --no-ext-diff"
 )
 _FORMAT = "--oneline --format= --pretty? --date= --abbrev-commit --decorate? --no-decorate"
 _COMMITS = (

@@ -9,8 +9,7 @@ from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, patch_format
-from .files import DIFF_CHARACTERS, PREVIEW_CHARACTERS
-from .files import _plan as plan_rewrite
+from .files import DIFF_CHARACTERS, PREVIEW_CHARACTERS, plan_rewrite
 from .hunks import patched
 from .patch_format import FilePatch
 from .transaction import Step, commit

@@ -20,6 +20,7 @@ class Run:
     settings: Settings = field(default_factory=Settings)
     secrets: Secrets = field(default_factory=Secrets)
     state: dict[str, Any] = field(default_factory=dict)
+    notes: dict[str, Any] = field(default_factory=dict)
     overflow: dict[int, str] = field(default_factory=dict)
     cleanups: AsyncExitStack = field(default_factory=AsyncExitStack)
     language: str = "python"

@@ -189,7 +189,7 @@ async def test_no_route_shows_a_hidden_protected_or_outside_file(root, context, 
     shown = ""
     for line in [
         *("diff", "log -p --all", "show", "stash show -p", "status -s --ignored", "ls-files", "ls-files src"),
-        *("diff v1 -- '*' '[.]env'", "diff src", "show v1 -- src", "log -p -Sclassified", "diff --stat v1"),
+        *("diff v1 -- '*' '[.]env'", "diff src", "show v1 -- src", "log -p", "diff --stat v1"),
         *(f"show {blob}", "show blob", f"diff {tree} HEAD", "show tree:a", "show HEAD:src", "show HEAD:"),
         *(
             "diff HEAD:.env v1:.env --",

@@ -74,7 +74,7 @@ def describe(context: Context, steps: Sequence[Step], allow: Sequence[str], writ
         ) from None
     for step in steps:
         step.check()
-    session: _Session = context.state.setdefault(_STATE, _Session())
+    session: _Session = context.run.notes.setdefault(_STATE, _Session())
     kept = [] if steps[0].action == "open" else sorted(session.hosts)
     urls = [parse(step.value or "") for step in steps if step.action == "open"]
     urls += [parse(host if "://" in host else f"http://{host}") for host in (*kept, *allow)]
@@ -93,7 +93,7 @@ def describe(context: Context, steps: Sequence[Step], allow: Sequence[str], writ
 
 
 async def visit(context: Context, steps: Sequence[Step], allow: Sequence[str], write: bool) -> ToolResult:
-    session: _Session = context.state[_STATE]
+    session: _Session = context.run.notes[_STATE]
     # Not worked out afresh: a call beside this one may have changed the page since the approval.
     hosts, write = set(session.shown[context.call_id, *steps, *allow]), _writes(steps, write)
     if not any(step.action in READING for step in steps):

@@ -40,14 +40,14 @@ def steps(*given):
 
 @pytest.fixture(scope="module")
 def session():
-    state, cleanups = {}, AsyncExitStack()
-    yield state, cleanups
+    notes, cleanups = {}, AsyncExitStack()
+    yield notes, cleanups
     asyncio.run(cleanups.aclose())
 
 
 @pytest.fixture
 async def browse(call, context, session, monkeypatch):
-    context.run.state, context.run.cleanups = session
+    context.run.notes, context.run.cleanups = session
     monkeypatch.setattr(asyncio.get_running_loop(), "subprocess_exec", None)  # As in Jupyter on Windows.
     return lambda *given, **more: call(browser, steps=steps(*given), **more)
 

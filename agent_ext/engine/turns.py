@@ -1,0 +1,265 @@
+"""Takes a job from the user's message to the end of its run."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+from msgspec.structs import replace
+
+from .. import events
+from ..api import AuditEntry
+from ..errors import AgentError, BadRequest, ConfigError, Refused, RunFailed
+from ..harness import audit
+from ..harness.approvals import Approvals
+from ..harness.gate import Gate
+from ..harness.trimming import halve
+from ..interfaces import Model
+from ..loop import Loop
+from ..messages import Message, Stretch, ToolCall, well_formed
+from ..records import Call, Status, Turn, new_id
+from ..tooling import Tool
+from .briefing import Briefing, brief, situation
+from .job import Job
+from .prompting import CODE_ONLY, PRIVATE, system_prompt
+from .replay import Replay
+from .runs import Run, explain
+from .typed import TypedAnswer
+
+EARLIER_TURNS = "Privacy mode is on, so the model doesn't see the turns from before it."
+
+
+class TurnRunner:
+    def __init__(self, job: Job) -> None:
+        self._began = time.perf_counter()
+        self.job, self.prompt, self.conversation, self.run = job, job.prompt, job.conversation, job.run
+        self.scope_name = job.prompt.scope or job.conversation.session.scope
+        self.scope = job.setup.scope(self.scope_name)
+        self.typed = None if job.prompt.output is None else TypedAnswer(job, job.prompt.output)
+        self.replay: Replay | None = None
+
+    async def start(self) -> Run:
+        """Return once the message is stored. Raise if nothing was begun."""
+        job, conversation = self.job, self.conversation
+        if not self.prompt.message.strip():
+            raise BadRequest("The message is empty. Write what you want the agent to do.")
+        if not job.place.notebook:
+            job.setup.workspaces.admit(job.workspace.root)
+        tools, model = self._tools(), await self._model()
+        await self._find_place()
+        exposed = job.private and any(
+            m.role == "user" and "private" not in m.details for m in conversation.messages
+        )
+        if exposed:
+            conversation.known.clear()
+            job.overflow.clear()
+        briefing = await self._brief()
+        reader = job.setup.uploads.reader(self.run.session_id)
+        if reader and self.scope.offers(reader) and not job.private:
+            tools[reader.name] = reader
+        self.replay = self._replay(model, briefing)
+        loop = self._loop(model, tools)
+        caller = self.prompt.caller
+        turn = Turn(
+            id=self.run.id,
+            session_id=self.run.session_id,
+            parent_id=conversation.head,
+            cell=job.cell,
+            execution=caller.execution if caller else "",
+        )
+        await conversation.begin(turn, briefing.message)
+        if exposed:
+            await conversation.add(Message("compaction", EARLIER_TURNS, kept=(briefing.message,)))
+        self._announce(model, briefing, "read_attachment" in tools)
+        if exposed:
+            self.run.emit(events.Compaction(EARLIER_TURNS))
+        conversation.run = self.run
+        self.run.begin(partial(self._work, loop, turn))
+        return self.run
+
+    def _tools(self) -> dict[str, Tool]:
+        prompt, own = self.prompt, self.job.parts.tools
+        names = prompt.tools if prompt.tools is not None else self.conversation.session.tools
+        if prompt.call:
+            names = () if prompt.call.name in [tool.name for tool in own] else (prompt.call.name,)
+        tools = self.job.setup.offer(self.scope, names, own, reading=prompt.code_only)
+        allowed = self.job.setup.workspaces.allowed_tools(self.job.workspace.root)
+        return {
+            name: tool for name, tool in tools.items() if allowed is None or name in allowed or tool in own
+        }
+
+    async def _model(self) -> Model:
+        if self.prompt.call:
+            return Model("command", _OneCall(self.prompt.call))
+        try:
+            return await self.job.model()
+        except ConfigError as error:
+            # A run that replays needs no model until its first difference.
+            if self.prompt.replay in (None, "fresh"):
+                raise
+            return Model(self.prompt.model or self.conversation.session.model or "replay", _Missing(error))
+
+    async def _find_place(self) -> None:
+        """Load the branch that the new turn continues."""
+        conversation, replaces = self.conversation, self.prompt.replaces
+        await conversation.load(
+            await conversation.parent_of(replaces) if replaces else conversation.session.head
+        )
+        if self.prompt.caller and self.job.cell:
+            await conversation.rewind(self.job.cell, self.prompt.caller.execution)
+
+    async def _brief(self) -> Briefing:
+        demands = [CODE_ONLY * self.prompt.code_only, self.typed.shape.instruction if self.typed else ""]
+        try:
+            return await brief(self.job, *await situation(self.job), *demands)
+        except BaseException:
+            # The model was told none of it after all.
+            self.conversation.known.clear()
+            raise
+
+    def _replay(self, model: Model, briefing: Briefing) -> Replay | None:
+        job, prompt = self.job, self.prompt
+        if not prompt.replay or prompt.call or model.name.startswith("scripted/"):
+            return None
+        terms = {
+            "model": model.name if job.parts.model else prompt.model or self.conversation.session.model,
+            "scope": self.scope_name or "coding",
+            "output": prompt.output,
+            "code": prompt.code_only,
+            "private": job.private,
+        }
+        settings = msgspec.json.encode({name: term for name, term in terms.items() if term}).decode()
+        variables = self.conversation.known.get("variables", {}) | (
+            prompt.caller.before if prompt.caller else {}
+        )
+        defined = {name: outline for name, outline in variables.items() if outline}
+        depends = [f"settings: {settings}", *briefing.depends]
+        return Replay(prompt.replay, self.conversation, job.workspace, defined, briefing.message, depends)
+
+    def _loop(self, model: Model, tools: dict[str, Tool]) -> Loop:
+        job, settings, root = self.job, self.job.settings, self.job.workspace.root
+        additions = self.scope.guidance, PRIVATE * job.private, settings.system_prompt
+        system = job.secrets.redact(well_formed(system_prompt(root, job.language, bool(tools), *additions)))
+        specs = tuple(tool.spec for tool in tools.values())
+        policy = job.parts.policy or self.scope.policy
+        gate = Gate(
+            job,
+            tools,
+            Approvals(job, policy, self.conversation.grants, job.setup.grants, self.replay),
+            self.run.emit,
+            job.parts.audit or job.setup.audit,
+            AuditEntry(audit.user(), model.name, self.run.session_id, self.run.id, str(root)),
+            job.hooks,
+            [job.journal.watch],
+        )
+        spare = settings.fallback_model not in ("", model.name)
+        return Loop(
+            model,
+            Stretch(
+                model.name, system, specs, self.prompt.options, self.typed.shape.asked if self.typed else None
+            ),
+            self.conversation,
+            gate.prepare,
+            job.parts.trimmer or halve,
+            self.run.emit,
+            max_rounds=self.prompt.max_rounds or settings.limits.rounds,
+            max_tokens=settings.limits.run_tokens,
+            fallback=partial(job.setup.catalog.model, settings.fallback_model, root) if spare else None,
+            cache=self.replay,
+            check=self.typed.check if self.typed else None,
+        )
+
+    def _announce(self, model: Model, briefing: Briefing, pageable: bool) -> None:
+        job = self.job
+        in_tab = bool(self.prompt.caller) and job.host.is_open(job.place.notebook)
+        about = model.name, model.context_window, tuple(briefing.attached.listed), in_tab
+        self.run.emit(events.AgentStart(self.run.session_id, briefing.message.content, *about))
+        notices = briefing.notices(job, vision=model.vision, pageable=pageable)
+        if model.notice and model.notice not in self.conversation.told:
+            self.conversation.told.add(model.notice)
+            notices.insert(0, model.notice)
+        for notice in notices:
+            self.run.emit(events.Notice(notice))
+
+    async def _work(self, loop: Loop, turn: Turn) -> events.AgentEnd:
+        status, why = await self._outcome(loop)
+        self.run.stopping = True
+        usage = replace(loop.usage, seconds=time.perf_counter() - self._began)
+        try:
+            await _uninterrupted(self._close(loop, replace(turn, status=status, error=why, usage=usage)))
+        except AgentError as error:
+            status, why = "failed", str(error)
+        workspaces, files = self.job.setup.workspaces, []
+        if self.job.workspace.root == workspaces.outputs(turn.session_id):
+            # A file system's clock is coarser than ours.
+            files = await asyncio.to_thread(workspaces.downloads, turn.session_id, turn.created - 0.02)
+        output = self.typed.value if self.typed and status == "done" else None
+        replayed = bool(self.replay and not self.replay.went_live)
+        return events.AgentEnd(status, loop.text, usage, why, tuple(files), output, replayed)
+
+    async def _outcome(self, loop: Loop) -> tuple[Status, str]:
+        seconds = self.prompt.timeout or self.job.settings.limits.run_seconds
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                await self._confirm(self.scope.confirmation)
+                outcome = await loop.run()
+                loop.text = await self.job.hook("at_end", loop.text)
+                return outcome
+        except asyncio.CancelledError:
+            return "cancelled", ""
+        except Exception as error:
+            if deadline.expired():
+                return "limit", f"Stopped at the time limit of {seconds:g} s (limits.run_seconds)."
+            return "failed", self.job.secrets.redact(well_formed(explain(error)))
+
+    async def _confirm(self, text: str) -> None:
+        if text and text not in self.conversation.grants:
+            answer = await self.job.ask(
+                events.Request("approval", name="scope", text=text, options=("session", "deny"))
+            )
+            if answer.decision == "deny":
+                raise Refused(f"{text} That was not confirmed. {answer.text}".strip())
+            if answer.decision == "session":
+                self.conversation.grants.add(text)
+
+    async def _close(self, loop: Loop, turn: Turn) -> None:
+        try:
+            await loop.close()
+        finally:
+            for message in self.conversation.take_steering():
+                self.run.emit(events.Steer(message.content))
+        cached = self.replay.finish() if self.replay and turn.status == "done" else []
+        await self.conversation.store.write(turn, *cached)
+
+
+@dataclass(frozen=True)
+class _Missing:
+    error: ConfigError
+
+    async def reply(self, *_: object) -> Message:
+        raise self.error
+
+
+@dataclass(frozen=True)
+class _OneCall:
+    call: Call
+
+    async def reply(self, stretch: Stretch, messages: Sequence[Message], deltas: object) -> Message:
+        if (last := messages[-1]).role != "tool":
+            return Message(
+                "assistant", "", tool_calls=(ToolCall(new_id(), self.call.name, self.call.arguments),)
+            )
+        if last.is_error:
+            raise RunFailed(last.content)
+        return Message("assistant", last.content)
+
+
+async def _uninterrupted(work: Awaitable[None]) -> None:
+    """A Stop that was already on its way must not cut short the closing of the history."""
+    task = asyncio.ensure_future(work)
+    with suppress(asyncio.CancelledError):
+        await asyncio.shield(task)
+    await task

@@ -1,0 +1,1 @@
+"""Adapters that let other programs use the engine, each in its own protocol."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from .messages import Json, Message, Stretch
-from .records import CachedStep, Change, Record, Session, Spending, Turn
+from .records import CachedStep, Change, Entry, Record, Session, Spending, Turn
 
 
 class Deltas(Protocol):
@@ -56,6 +56,12 @@ class Store(Protocol):
 
     async def branch(self, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:
         """The turns from the root down to this one; empty if the session has no such turn."""
+
+    async def turns(self, session_id: str) -> list[Turn]:
+        """Its whole tree, depth first, with the older of two siblings first."""
+
+    async def entries(self, session_id: str, turn_ids: list[str]) -> list[Entry]:
+        """The messages of these turns, in their order."""
 
     async def stretch(self, id: str) -> Stretch | None: ...
 

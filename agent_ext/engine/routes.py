@@ -16,7 +16,7 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import assist, governance, notebooks, pipeline  # noqa: F401
+from . import assist, branches, governance, notebooks, pipeline  # noqa: F401
 from .commands import COMMANDS
 from .conversation import in_view
 from .core import Engine

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ..messages import Message, Stretch, Usage, digest, well_formed
-from ..records import CachedStep, Change, Session, Spending, Turn
+from ..records import CachedStep, Change, Entry, Session, Spending, Turn
 from .journal import Batch
 
 if TYPE_CHECKING:
@@ -163,6 +163,29 @@ def branch(db: DuckDBPyConnection, session_id: str, turn_id: str) -> list[tuple[
         if turn in path:
             path[turn].append((position, replace(msgspec.json.decode(rest, type=Message), content=content)))
     return [(turns[id], [message for _, message in sorted(path[id])]) for id in reversed(path)]
+
+
+def turns(db: DuckDBPyConnection, session_id: str) -> list[Turn]:
+    sql = "SELECT record FROM turns WHERE session_key = ? AND session_id = ?"
+    children: dict[str | None, list[Turn]] = {}
+    for turn in sorted(_records(db, Turn, sql, *_owner(session_id)), key=lambda t: (t.created, t.id))[::-1]:
+        children.setdefault(turn.parent_id, []).append(turn)
+    found, waiting = [], children.pop(None, [])
+    while waiting:
+        found.append(waiting.pop())
+        waiting += children.pop(found[-1].id, [])
+    return found
+
+
+def entries(db: DuckDBPyConnection, session_id: str, turn_ids: Iterable[str]) -> list[Entry]:
+    sql = """SELECT turn_id, position, created, content, rest FROM messages
+        WHERE session_key = ? AND session_id = ?"""
+    found: dict[str, list[Entry]] = {id: [] for id in turn_ids}
+    for turn, position, created, content, rest in _select(db, sql, *_owner(session_id)):
+        if turn in found:
+            message = replace(msgspec.json.decode(rest, type=Message), content=content)
+            found[turn].append(Entry(session_id, turn, position, message, created))
+    return [entry for its in found.values() for entry in sorted(its, key=lambda entry: entry.position)]
 
 
 def stretch(db: DuckDBPyConnection, id: str) -> Stretch | None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import StoreError
 from ..messages import Message, Stretch
-from ..records import CachedStep, Change, Record, Session, Spending, Turn
+from ..records import CachedStep, Change, Entry, Record, Session, Spending, Turn
 from . import rows
 from .database import FOLD_BYTES, Database
 from .journal import Batch, Journal
@@ -53,6 +53,12 @@ class DuckStore:
 
     async def branch(self, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:
         return await self._read(lambda db: rows.branch(db, session_id, turn_id))
+
+    async def turns(self, session_id: str) -> list[Turn]:
+        return await self._read(lambda db: rows.turns(db, session_id))
+
+    async def entries(self, session_id: str, turn_ids: list[str]) -> list[Entry]:
+        return await self._read(lambda db: rows.entries(db, session_id, turn_ids))
 
     async def stretch(self, id: str) -> Stretch | None:
         return await self._read(lambda db: rows.stretch(db, id))

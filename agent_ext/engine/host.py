@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from ..errors import BadRequest
 from ..interfaces import Kernel
+from ..notebooks.document import Library
+from ..notebooks.tabs import Tabs
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,15 @@ class Host:
     """Workspaces lie under this, unless they are registered."""
     secrets: tuple[str, ...] = ()
     own_kernel: Kernel | None = None
+    tabs = Tabs()
+
+    @cached_property
+    def notebooks(self) -> Library:
+        return Library(self.tabs)
+
+    def is_open(self, notebook: Path | None) -> bool:
+        """Whether a browser tab has it open."""
+        return notebook is not None and self.notebooks.open(notebook).is_open
 
     async def locate(self, notebook: str | Path | None, kernel_id: str | None) -> Place:
         return Place(Path(notebook).resolve() if notebook else None, self.own_kernel if kernel_id else None)

@@ -56,4 +56,6 @@ async def undo(job: Job, argument: str) -> str:
     if argument:
         raise BadRequest("`/undo` takes nothing after it. Send it again for each earlier turn.")
     require_idle(job)
-    return await undoing.undo(job.conversation, job.host.notebooks, job.settings.data_dir, job.run.id)
+    return await undoing.undo(
+        job.conversation, job.host.notebooks, job.settings.data_dir, job.run.id, job.private
+    )

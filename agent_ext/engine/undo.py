@@ -211,7 +211,9 @@ class _Undoing:
         return "\n\n".join(filter(None, parts))
 
 
-async def undo(conversation: Conversation, library: Library, data_dir: str, turn_id: str) -> str:
+async def undo(
+    conversation: Conversation, library: Library, data_dir: str, turn_id: str, private: bool
+) -> str:
     """Undo the latest turn that changed something and still stands, and add that to the history."""
     store, session = conversation.store, conversation.session
     undone = set()
@@ -230,7 +232,8 @@ async def undo(conversation: Conversation, library: Library, data_dir: str, turn
     await conversation.load(session.head)
     note = "Jupyter carried out this command, and wrote the reply. Don't redo the work unless asked."
     turn_now = Turn(id=turn_id, session_id=session.id, parent_id=session.head, status="done")
-    await conversation.begin(turn_now, Message("user", "/undo", context=note, details={"undo": turn.id}))
+    details = {"undo": turn.id} | ({"private": True} if private else {})
+    await conversation.begin(turn_now, Message("user", "/undo", context=note, details=details))
     await conversation.add(Message("assistant", report))
     if not undoing.failed:
         await Journal(store, session.id, turn_id).record(0, turn.id, ("undo", {}, None))

@@ -34,6 +34,8 @@ def _in_process(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
 
 
 def _serve() -> None:
+    # nbformat's validator would import this optional grammar, which takes longer than all the work here.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     function, arguments = pickle.load(sys.stdin.buffer)
     answer, sys.stdout = sys.stdout.buffer, sys.stderr
     try:

@@ -125,11 +125,12 @@ def identified(cells: Sequence[Cell], known: Sequence[Cell]) -> list[Cell]:
         offer(index, (cell.mark or {}).get("id"))
     comparison = SequenceMatcher(None, [cell.source for cell in known], [cell.source for cell in cells])
     blocks = [block for block in comparison.get_opcodes() if block[2] - block[1] == block[4] - block[3]]
+    present = {cell.source for cell in cells}
     for _, was, _, start, end in blocks:
         for index in range(start, end):
             # Two cells that swapped places are not each other's edits.
             old = known[was + index - start]
-            if old.source == cells[index].source or all(old.source != cell.source for cell in cells):
+            if old.source == cells[index].source or old.source not in present:
                 offer(index, old.id)
     by_source = {cell.source: cell.id for cell in known}
     twins: Counter[str] = Counter()

@@ -53,7 +53,7 @@ def _opened(path: Path, version: str) -> Iterator[Ipynb]:
             raise Stale from None
         why = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ToolError(
-            f"{path.name} is not a valid notebook, which is JSON in UTF-8: {why}. "
+            f"{path.name} is not a valid notebook (nbformat JSON, in UTF-8): {why}. "
             "grep shows its text; the user may have a good copy in version control or a checkpoint."
         ) from None
 

@@ -9,12 +9,15 @@ from jupyter_server.serverapp import ServerApp
 from ..engine.host import Host, Place
 from ..engine.kernels import ClientKernel
 from ..errors import BadRequest, NotFound
+from .tabs import BrowserTabs
 
 
 class ServerHost(Host):
     root: Path
 
-    def __init__(self, server: ServerApp, overrides: Mapping[str, Any]) -> None:
+    def __init__(self, server: ServerApp, overrides: Mapping[str, Any], tabs: BrowserTabs) -> None:
+        self.tabs = tabs
+        tabs.on_rename = self.notebooks.renamed
         self._server = server
         self.overrides = overrides
         self.secrets = (server.identity_provider.token,)

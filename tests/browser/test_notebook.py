@@ -2,6 +2,7 @@
 
 import base64
 import json
+from contextlib import suppress
 from importlib.util import find_spec
 
 import pytest
@@ -27,7 +28,7 @@ from tests.notebook_talk import (
     write,
 )
 
-# These tests also pass with jupyter-collaboration installed, which leaves no edit unsaved.
+# Where jupyter-collaboration is installed, these tests run with it, and it leaves no edit unsaved.
 COLLABORATIVE = find_spec("jupyter_server_ydoc") is not None
 SOURCES = ["x = 1", "y = x + 1", "print(y)"]
 
@@ -42,11 +43,20 @@ def talk(server, model, file):
     return Talk(server, model, file)
 
 
+def known(server, file):
+    """Wait until the server has heard that a tab has it open."""
+
+    def claimed():
+        with suppress(FileNotFoundError):
+            runtime = server.home / "jupyter_runtime_dir"
+            return any(str(file) in claims.read_text() for claims in runtime.glob("agent-tabs-*.json"))
+
+    until(claimed)
+
+
 def show(lab, file, kernel=False):
-    """Open a notebook, and wait until the server knows."""
     lab.open_notebook(file, kernel=kernel)
-    runtime = lab.server.home / "jupyter_runtime_dir"
-    until(lambda: any(str(file) in claims.read_text() for claims in runtime.glob("agent-tabs-*.json")))
+    known(lab.server, file)
     return lab.page.locator(f"[id='{lab.page.evaluate('jupyterapp.shell.currentWidget.id')}']")
 
 
@@ -192,6 +202,15 @@ def test_with_two_tabs_one_edits_and_the_other_follows(lab, context, server, tal
         shows(lab, expected)
         shows(other, expected)
     assert sources(file) == expected
+
+
+def test_notebook_7_takes_edits_and_shows_them_for_review(context, server, talk, file):
+    tab = Lab(context, server, f"notebooks/{talk.path}")
+    known(server, file)
+    talk.do(READ, edit(replace("a", "x = 2")))
+    shows(tab, ["x = 2", *SOURCES[1:]])
+    press(tab.page, "Changed", "Revert")
+    shows(tab, SOURCES)
 
 
 def test_the_run_stays_with_its_notebook_through_a_switch_and_a_rename(lab, talk, file):

@@ -188,6 +188,24 @@ def test_write_run_and_look_take_one_call_in_the_users_kernel_and_directory(talk
     assert "image/png" in saved(file)[4].outputs[0].data
 
 
+def test_a_wide_frame_is_bounded_and_a_plot_is_a_note_for_a_model_without_vision(
+    talk, notebook, server, model
+):
+    provider = {
+        "name": "mock",
+        "api": "openai-chat",
+        "base_url": model.url,
+        "models": [{"id": "m", "vision": False}],
+    }
+    server.configure(model.url, providers=[provider | {"api_key": KEY}])
+    wide = "import pandas\nprint(pandas.DataFrame([range(10_000)] * 5).to_string())"
+    assert "read_more(result=" in talk.do(edit(add(wide), add(PLOT), run=True))
+    sent = json.dumps(model.requests[-1]["messages"])
+    assert "[figure 1]" in sent
+    assert "iVBOR" not in sent
+    assert len(sent) < 30_000
+
+
 def test_a_cell_that_raises_is_an_error_and_ends_the_run_of_cells(talk, file, notebook):
     write(file, "1 / 0", "ran = True")
     text = talk.fails(run("*"))
@@ -303,6 +321,8 @@ def test_privacy_mode_shows_code_and_no_outputs(talk, file, model):
     assert "'Al' + 'ice'" in talk.do(READ, ("read_notebook", {"cells": ["*"]}))
     assert saved(file)[0].outputs[0].text == "Alice\n"
     assert not [name for name in ("Alice", "Bob") if name in json.dumps(model.requests)]
+    talk.say("/undo")
+    assert "compaction" not in [event["type"] for event in talk.start(READ)]
 
 
 def test_cells_can_be_mentioned(talk, server, model):

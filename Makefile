@@ -32,6 +32,7 @@ $(VENV)/installed: pyproject.toml $(FRONT_END)
 	$(PIP) install --quiet --editable '.[tutorials]'
 	touch $@
 
-$(VENV)/developed: $(VENV)/installed
+$(VENV)/developed: $(VENV)/installed tests/node/package-lock.json
 	$(PIP) install --quiet --group dev
+	cd tests/node && npm ci --ignore-scripts --no-audit --no-fund
 	touch $@

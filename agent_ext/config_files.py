@@ -47,6 +47,11 @@ def saved_file() -> Path:
     return user_file().with_name("agent.saved.yaml")
 
 
+def guidance_folder() -> Path:
+    """The user's own rules, prompt templates, work packs and skills."""
+    return user_file().with_name("agent.d")
+
+
 def _env_file() -> Path:
     return user_file().with_name(".env")
 

@@ -84,6 +84,8 @@ class Request(Event):
     dangerous: bool = False
     buttons: bool = False
     """The notebook is open in a page that can answer this under a busy cell."""
+    child: str = ""
+    """The sub-agent that asks. `call_id` is then one of its calls."""
 
 
 class RequestEnd(Event):
@@ -137,6 +139,19 @@ class Notice(Event):
     text: str
 
 
+class ChildEvent(Event):
+    """An event of a sub-agent's run, from its `agent_start` to its `agent_end`.
+
+    Those of its own sub-agents are wrapped once more. Its requests are not among them: they come as
+    requests of the outermost run, with `child` set.
+    """
+
+    call_id: str
+    """The `delegate` call that started it, which may have ended already."""
+    name: str
+    event: "AnyEvent"
+
+
 class TurnEnd(Event):
     round: int
 
@@ -175,6 +190,7 @@ AnyEvent = (
     | Steer
     | Compaction
     | Notice
+    | ChildEvent
     | TurnEnd
     | Error
     | AgentEnd

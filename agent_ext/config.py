@@ -64,6 +64,11 @@ class WebSettings(HasTraits):
     chromium = Unicode(help="The browser's program; default: on PATH, else Playwright's own.").tag(path=True)
 
 
+class MemorySettings(HasTraits):
+    embeddings = Unicode(help="For search by meaning: `provider/model`, `local`, or `local/NAME_OR_FOLDER`.")
+    retention_days = Float(None, min=1, allow_none=True, help="Sessions unused for longer are deleted.")
+
+
 class Rule(HasTraits):
     decision = Enum(("allow", "ask", "deny"), None, allow_none=True, help="`deny` wins, then `ask`.").tag(
         required=True
@@ -110,6 +115,7 @@ class Settings(HasTraits):
     providers: "List[ProviderSettings]" = List(Instance(ProviderSettings), help="Model services.")
     tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
     web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")
+    memory: MemorySettings = _section(MemorySettings, "What is remembered, and how it is found.")
     limits: Limits = _section(Limits, "Where the agent stops.")
 
     environ: dict[str, str]

@@ -79,6 +79,16 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
+class Embedder(Protocol):
+    name: str
+    """Vectors can be compared only with those made under the same name."""
+
+    async def embed(self, texts: Sequence[str]) -> list[Sequence[float]]:
+        """A vector of unit length for the beginning of each text. Raises `AgentError`."""
+
+    async def close(self) -> None: ...
+
+
 class Trimmer(Protocol):
     async def __call__(self, messages: Sequence[Message]) -> Sequence[Message]:
         """Shorten a conversation that overflowed. Each call must keep its result."""

@@ -15,6 +15,7 @@ from ..harness.hooks import HookFile
 from ..harness.policy import SCOPES, Scope
 from ..list_file import ListFile
 from ..providers import Catalog
+from ..providers.embeddings import embedder
 from ..tooling import Tool
 from ..tools import built_in
 from ..workspace import Workspace
@@ -28,6 +29,7 @@ class Setup:
         self.settings = config_files.load(host.overrides)
         self.secrets = config_files.secrets_of(self.settings, *host.secrets)
         self.catalog = Catalog(self.settings)
+        self.embedder = embedder(self.settings)
         self.tools = built_in()
         if (enabled := self.settings.tools.enabled) is not None:
             self.tools = {name: tool for name, tool in self.tools.items() if name in enabled}

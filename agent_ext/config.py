@@ -96,6 +96,7 @@ class Limits(HasTraits):
 class Settings(HasTraits):
     model = Unicode(help="`provider/model`, split at the first slash; default: the first one found.")
     fallback_model = Unicode(help="Takes over for the rest of a run when the model fails.")
+    small_model = Unicode(help="A cheaper model for summaries, titles and sub-agents.")
     data_dir = Unicode(help="Holds the database; default: `agent` in Jupyter's data directory.").tag(
         path=True
     )

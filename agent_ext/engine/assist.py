@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-import time
 from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
@@ -12,13 +11,12 @@ from urllib.parse import quote, urlsplit
 from urllib.request import url2pathname
 
 from msgspec import Meta, Struct
-from msgspec.structs import replace
 
 from .. import __version__, api, events
 from ..errors import BadRequest, ProviderError
-from ..loop import Draft
-from ..messages import Json, Message, Options, Stretch, Usage
-from ..records import Entry, Session
+from ..messages import Json, Message, Options, Usage
+from ..records import Session
+from .asking import ask
 from .conversation import Conversation
 from .core import Engine
 from .job import Job, Parts
@@ -149,19 +147,13 @@ async def _ask_once(
     read: Callable[[Message], str],
 ) -> Stream:
     """One round with no tools, of which only the usage is stored."""
-    store, run = job.conversation.store, job.run
-    model = await job.model()
+    run, model = job.run, await job.model()
     above = job.secrets.redact(cell.above)[-ABOVE_CHARACTERS:]
     context = f"The cell's language is {cell.language}." + (f" The cells above it:\n{above}" if above else "")
-    message = Message("user", job.secrets.redact(question), context=context)
 
     async def work() -> events.AgentEnd:
-        began = time.perf_counter()
-        stretch = Stretch(model.name, system, (), options)
-        reply = await model.provider.reply(stretch, [message], Draft(lambda event: None))
-        usage = replace(reply.usage or Usage(), seconds=time.perf_counter() - began)
-        await store.write(Entry(LEDGER, run.id, 1, Message("assistant", "", model=model.name, usage=usage)))
-        return events.AgentEnd("done", read(reply), usage)
+        reply = await ask(job, system, question, context=context, model=model, options=options)
+        return events.AgentEnd("done", read(reply), reply.usage or Usage())
 
     run.emit(events.AgentStart(LEDGER, "", model.name))
     run.begin(work)

@@ -42,8 +42,12 @@ class Parts:
     """The caller's own type, which may ask more of a typed answer than its schema does."""
     answer: Callable[[Request], Awaitable[Answer]] | None = None
     """Answers approvals, where nobody follows the events."""
+    row: str | None = None
+    """For `map`. It follows the message as data, and is never searched for `@` names."""
     attended: bool = True
     """Somebody follows the events, and can answer."""
+    remembers: bool = True
+    """The conversation gets a title, draws on the wiki and adds to it."""
     queue: bool = False
     """Wait for a run in progress, rather than steer it."""
 
@@ -146,6 +150,11 @@ class Job:
     async def model(self) -> Model:
         name = self.prompt.model or self.conversation.session.model
         return self.parts.model or await self.setup.catalog.model(name, self.workspace.root)
+
+    async def small_model(self) -> Model:
+        """For summaries, titles and sub-agents: the setting `small_model`, or else the run's own."""
+        name = self.settings.small_model
+        return await (self.setup.catalog.model(name, self.workspace.root) if name else self.model())
 
     async def hook(self, moment: str, text: str) -> str:
         return await hooks.apply(self.hooks, moment, Context(self), text)

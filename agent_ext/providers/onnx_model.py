@@ -24,15 +24,16 @@ def _load(model: str) -> Callable[[str], list[float]]:
     import onnxruntime
     from tokenizers import Tokenizer
 
-    tokenizer = Tokenizer.from_file(_file(model, "tokenizer.json"))
-    tokenizer.padding = tokenizer.truncation = None
+    editable = Tokenizer.from_file(_file(model, "tokenizer.json"))
+    editable.padding = editable.truncation = None
+    tokenizer = editable.compile()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(_file(model, "onnx/model.onnx"), options, ["CPUExecutionProvider"])
 
     def embed(text: str) -> list[float]:
-        tokens = list(tokenizer(text).ids)
+        tokens = list(tokenizer.encode(text).ids)
         ids = numpy.array([tokens[:-1][: MAX_TOKENS - 1] + tokens[-1:]], numpy.int64)
         known = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         states = session.run(None, {wanted.name: known[wanted.name] for wanted in session.get_inputs()})[0]

@@ -43,6 +43,18 @@ class ProviderSettings(HasTraits):
     models: "List[ModelSettings]" = List(Instance(ModelSettings), help="Settings for single models.")
 
 
+class McpServerSettings(HasTraits):
+    name = Unicode(help="Its tools are called `mcp__NAME__TOOL`.").tag(required=True)
+    transport = Enum(("stdio", "http", "sse"), None, allow_none=True, help="Default: by `command` or `url`.")
+    command = Unicode(help="The program of a `stdio` server.")
+    args: "List[str]" = List(Unicode(), help="Its arguments.")
+    env: "Dict[str, str]" = Dict(Unicode(), help="Its variables; it inherits only a few, such as PATH.")
+    cwd = Unicode(help="Its directory; default: `mcp` in `data_dir`.").tag(path=True)
+    url = Unicode(help="The address of an `http` or `sse` server.")
+    headers: "Dict[str, str]" = Dict(Unicode(), help="Sent with every request.")
+    disabled = Bool(False, help="Whether it is left unconnected.")
+
+
 class ToolSettings(HasTraits):
     enabled: "List[str]" = List(
         Unicode(), None, allow_none=True, help="What may be offered at all; default: everything installed."
@@ -90,6 +102,8 @@ class Limits(HasTraits):
     provider_retries = Int(3, min=0, help="Further attempts after a passing provider failure.")
     query_seconds = Float(120, min=0.001, help="One SQL statement.")
     query_megabytes = Int(2000, min=100, help="The memory of one SQL statement.")
+    mcp_wait_seconds = Float(8, min=0, help="How long a message waits for an MCP server's first attempt.")
+    mcp_connect_seconds = Float(60, min=0, help="One attempt to connect to an MCP server and list its tools.")
     attachment_bytes = Int(50_000_000, min=1, help="One attachment.")
 
 
@@ -114,6 +128,9 @@ class Settings(HasTraits):
     )
     hooks: "List[str]" = List(Unicode().tag(path=True), help="Python files that define lifecycle hooks.")
     providers: "List[ProviderSettings]" = List(Instance(ProviderSettings), help="Model services.")
+    mcp_servers: "List[McpServerSettings]" = List(
+        Instance(McpServerSettings), help="Servers of further tools."
+    )
     tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
     web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")
     memory: MemorySettings = _section(MemorySettings, "What is remembered, and how it is found.")

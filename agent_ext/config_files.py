@@ -13,7 +13,7 @@ import yaml
 from jupyter_core.paths import jupyter_config_dir, jupyter_config_path
 from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Unicode
 
-from .config import Settings
+from .config import McpServerSettings, Settings
 from .errors import ConfigError
 from .secrets import Secrets, secret_values
 
@@ -86,7 +86,11 @@ def _merge(weak: Any, strong: Any, key: str = "") -> Any:
             {str(p.get("name") if isinstance(p, dict) else p): p for p in side} for side in (weak, strong)
         ]
         return list(_merge(named[0], named[1]).values())
-    if key in ("rules", "hooks") and isinstance(weak, list) and isinstance(strong, list | None):
+    if (
+        key in ("rules", "hooks", "mcp_servers")
+        and isinstance(weak, list)
+        and isinstance(strong, list | None)
+    ):
         return weak + (strong or [])
     return strong
 
@@ -136,6 +140,11 @@ def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str],
     return text if isinstance(trait, Unicode) else trait.from_string(text)
 
 
+def layers(overrides: Mapping[str, Any]) -> list[tuple[Path | str, dict[str, Any]]]:
+    """Each source with what it says, from the weakest to the strongest."""
+    return [*((path, _read(path)) for path in _yaml_files()), (_Key.where, dict(overrides))]
+
+
 def load(overrides: Mapping[str, Any] | None = None) -> Settings:
     """Read the settings afresh. `overrides` come from Jupyter's own configuration, and win."""
     if os.environ.get("AGENT_EXT_CONFIG") and not user_file().is_file():
@@ -148,7 +157,7 @@ def load(overrides: Mapping[str, Any] | None = None) -> Settings:
         raise ConfigError(f"{_env_file()} can't be read as UTF-8 text: {error}") from None
     environ = {k: v for k, v in [*saved.items(), *os.environ.items()] if v}
     values: dict[str, Any] = {}
-    for layer in [*map(_read, _yaml_files()), dict(overrides or {})]:
+    for _, layer in layers(overrides or {}):
         values = _merge(values, layer)
     settings = _build(Settings, values, environ, str(user_file()))
     settings.environ = environ
@@ -174,15 +183,28 @@ def secrets_of(settings: Settings, *more: str) -> Secrets:
     bearers = [
         value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value
     ]
+    keys += [secret for server in settings.mcp_servers for secret in mcp_secrets(server)]
     return Secrets([*keys, *bearers, *secret_values(headers), *secret_values(settings.environ), *more])
 
 
-def save(values: dict[str, Any]) -> None:
-    """Merge settings into the file that the panel owns. Only the user can read it."""
+def mcp_secrets(server: McpServerSettings) -> list[str]:
+    """Whatever they are called. Of `Bearer TOKEN`, also the token."""
+    values = [*server.env.values(), *server.headers.values(), *re.findall(r"[?&][^=&]*=([^&]+)", server.url)]
+    values += [value.rpartition(" ")[2] for value in server.headers.values()]
+    return secret_values({"url": server.url} | {f"KEY_{n}": value for n, value in enumerate(values)})
+
+
+def saved() -> dict[str, Any]:
+    path = saved_file()
+    return (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
+
+
+def save(values: dict[str, Any], *, whole: bool = False) -> None:
+    """Merge settings into the file that the panel owns, or replace them `whole`. It is private."""
     path = saved_file()
     draft = path.with_suffix(".draft")
     try:
-        merged = _merge(yaml.safe_load(path.read_bytes()) if path.exists() else {}, values)
+        merged = saved() | values if whole else _merge(saved(), values)
         path.parent.mkdir(parents=True, exist_ok=True)
         with open(draft, "w", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
             yaml.safe_dump(merged, file)

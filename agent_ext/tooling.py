@@ -19,6 +19,7 @@ from typing import Any, Literal, Protocol, overload
 import msgspec
 
 from . import schemas
+from .api import MemoryQuery
 from .config import Settings
 from .errors import Refused, ToolError
 from .events import Answer, Request
@@ -56,6 +57,8 @@ class Action:
     """The user wants to see each such change first, so it asks likewise."""
     journaled: bool = False
     """The tool records its own changes for undo, so `writes` needs no snapshots."""
+    foreign: str = ""
+    """Who carries it out, if that is a program whose effects we can't know. It then asks in every scope."""
 
 
 class Surroundings(Protocol):
@@ -91,6 +94,9 @@ class Surroundings(Protocol):
         """One such as the user would get for that notebook."""
 
     async def ask(self, request: Request) -> Answer: ...
+
+    async def search_memory(self, query: MemoryQuery) -> str:
+        """In privacy mode, only what a model has seen in that mode."""
 
 
 async def _nobody(action: Action) -> None:
@@ -191,15 +197,19 @@ class Tool:
     def parse(self, arguments: Json) -> Json:
         """Check the model's arguments against the schema, and give them the function's own types."""
         schema = self.spec.parameters
+        required = schema.get("required", ())
         # Models write null for an optional argument that they mean to leave out.
-        given = {k: v for k, v in arguments.items() if v is not None or k in schema["required"]}
+        given = {k: v for k, v in arguments.items() if v is not None or k in required}
         try:
             self._validate(given)
-            return msgspec.structs.asdict(schemas.convert(given, self._signature[0]))
+            return self._typed(given)
         except ValueError as error:
             problem = schemas.problem(error)
-            takes = ", ".join(k if k in schema["required"] else f"[{k}]" for k in schema["properties"])
+            takes = ", ".join(k if k in required else f"[{k}]" for k in schema.get("properties", ()))
             raise ToolError(f"Invalid arguments: {problem}. Call it as {self.name}({takes}).") from None
+
+    def _typed(self, arguments: Json) -> Json:
+        return msgspec.structs.asdict(schemas.convert(arguments, self._signature[0]))
 
     async def action(self, context: Context, arguments: Json) -> Action:
         if self.describe is None:
@@ -211,6 +221,39 @@ class Tool:
         return as_result(await (self.call or invoke)(self.function, **arguments, **contexts))
 
 
+class SchemaTool(Tool):
+    """A tool made from a JSON Schema. Its function takes the context, and the arguments as one dict."""
+
+    _action: Action
+    _checked: Json
+
+    @classmethod
+    def of(
+        cls, spec: ToolSpec, function: Callable[..., Any], action: Action, checked: Json | None = None
+    ) -> Tool:
+        """Arguments must fit `checked`, or else the whole schema. One that won't compile checks nothing."""
+        made = cls(function, spec.name, next((e for e in _GRAVEST_FIRST if e in action.effects), None))
+        vars(made).update(spec=spec, _action=action, _checked=checked or spec.parameters)
+        return made
+
+    @cached_property
+    def _validate(self) -> Callable[[Json], object]:
+        try:
+            return schemas.validator(self._checked)
+        except ValueError:
+            return lambda arguments: None
+
+    def _typed(self, arguments: Json) -> Json:
+        return arguments
+
+    async def action(self, context: Context, arguments: Json) -> Action:
+        return self._action
+
+    async def run(self, context: Context, arguments: Json) -> ToolResult:
+        return as_result(await (self.call or invoke)(self.function, context, arguments))
+
+
+_GRAVEST_FIRST: tuple[Effect, ...] = ("execute", "write", "network", "read")
 Call = Callable[..., Awaitable[Any]]
 Watcher = Callable[[Context, Action, Callable[[], Awaitable[ToolResult]]], Awaitable[ToolResult]]
 """Wraps the execution of every approved call, and must await it."""

@@ -11,7 +11,9 @@ from ..harness.policy import SCOPES
 from ..messages import Usage, visible
 from .job import Job
 
-Command = Callable[[Job, str], Awaitable[str | Prompt]]
+Later = Callable[[], Awaitable[str]]
+"""An answer that is worked out within the command's run, where it can ask the user and be stopped."""
+Command = Callable[[Job, str], Awaitable[str | Later | Prompt]]
 COMMANDS: dict[str, Command] = {}
 
 

@@ -10,8 +10,10 @@ from ..api import NewSession, Prompt
 from ..errors import Conflict, NotFound
 from ..events import Answer
 from ..interfaces import Store
+from ..mcp_client.servers import Servers
 from ..memory import DuckStore
 from ..messages import Message, Usage
+from ..notebooks import pending
 from ..records import Session, new_id
 from . import commands
 from .briefing import brief
@@ -21,6 +23,7 @@ from .job import Job, Parts
 from .runs import Run
 from .setup import Setup
 from .turns import TurnRunner
+from .upkeep import Upkeep
 
 OPEN_SESSIONS = 200
 KEPT_RUNS = 200
@@ -42,14 +45,17 @@ class Engine:
         self._fingerprint: object = None
         self._conversations: dict[str, Conversation] = {}
         self._runs: dict[str, Run] = {}
+        self.upkeep = Upkeep(self)
         self._naming = asyncio.Lock()
+        self._mcp = Servers()
 
     @property
     def setup(self) -> Setup:
         """As the settings stand now."""
         fingerprint = config_files.fingerprint()
         if self._setup is None or fingerprint != self._fingerprint:
-            setup = Setup(self.host)
+            setup = Setup(self.host, self._mcp)
+            self._mcp.follow(setup.settings.mcp_servers, setup.settings, setup.secrets)
             self._retired += [self._setup] if self._setup else []
             self._setup, self._fingerprint = setup, fingerprint
         return self._setup
@@ -105,8 +111,11 @@ class Engine:
         conversation = await self.conversation(session_id)
         async with conversation.lock:
             await self.close_session(session_id)
+            turns = {turn.id for turn in await conversation.store.turns(session_id)}
             await conversation.store.delete_session(session_id)
+            await asyncio.to_thread(pending.forget, self.setup.settings.data_dir, turns)
             await self.setup.uploads.delete(session_id)
+            (self.setup.history / session_id).unlink(missing_ok=True)
         self._runs = {id: run for id, run in self._runs.items() if run.session_id != session_id}
 
     async def start(self, session_id: str, prompt: Prompt, parts: Parts | None = None) -> Run:
@@ -120,9 +129,9 @@ class Engine:
             place = await self.host.locate(prompt.notebook, prompt.kernel_id)
             await self._follow_notebook(conversation, place)
             job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
-            if not prompt.call and (called := commands.parse(prompt.message)):
+            if not (prompt.call or prompt.client) and (called := commands.parse(prompt.message)):
                 outcome = await called[0](commanded := job(prompt=prompt), called[1])
-                if isinstance(outcome, str):
+                if not isinstance(outcome, Prompt):
                     return await self.track(_reply(commanded.run, prompt.message, outcome))
                 prompt = outcome
             if run := await self._steer(job(prompt=prompt)):
@@ -130,7 +139,7 @@ class Engine:
             return await self.track(await TurnRunner(job(prompt=prompt)).start())
 
     async def _retire(self, old: Setup, new: Setup) -> None:
-        await old.catalog.close()
+        await old.close()
         if old.settings.data_dir != new.settings.data_dir and old.settings.data_dir in self._stores:
             await self._stores[old.settings.data_dir].close()
 
@@ -150,7 +159,7 @@ class Engine:
         run = job.conversation.active
         if run is None:
             return None
-        if not (run.stopping or job.parts.queue):
+        if not (run.stopping or job.parts.queue or run.client):
             # A busy cell can't wait on another face's run, whose code may need that very kernel.
             if job.prompt.caller or job.prompt.replaces or job.prompt.call or job.prompt.output:
                 raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
@@ -167,6 +176,7 @@ class Engine:
 
     async def track(self, run: Run) -> Run:
         self._runs[run.id] = run
+        self.upkeep.soon()
         await self._tidy()
         return run
 
@@ -208,19 +218,22 @@ class Engine:
 
     async def close(self) -> None:
         """A store that was passed in stays open."""
+        await self.upkeep.close()
         await self.close_sessions()
+        await self._mcp.close()
         for setup in filter(None, [*self._retired, self._setup]):
-            await setup.catalog.close()
+            await setup.close()
         for store in self._stores.values():
             await store.close()
         self._retired, self._setup, self._stores = [], None, {}
 
 
-def _reply(run: Run, message: str, text: str) -> Run:
+def _reply(run: Run, message: str, outcome: str | commands.Later) -> Run:
     """A command's answer, as a run like any other."""
 
     async def answer() -> events.AgentEnd:
         run.emit(events.AgentStart(run.session_id, message))
+        text = outcome if isinstance(outcome, str) else await outcome()
         run.emit(events.MessageStart())
         run.emit(events.MessageDelta(text))
         run.emit(events.MessageEnd(Message("assistant", text)))

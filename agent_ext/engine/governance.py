@@ -105,6 +105,7 @@ async def go(job: Job, argument: str) -> api.Prompt:
     usual = [
         *job.setup.offer(SCOPES["coding"], None),
         *(name for name in ("todo", "ask_user") if name in job.setup.tools),
+        "mcp__*",
     ]
     tools = job.prompt.tools or session.tools or tuple(usual)
     return replace(job.prompt, message=f"Carry out the plan. {argument}".strip(), scope="coding", tools=tools)

@@ -16,7 +16,7 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import assist, branches, governance, notebooks, pipeline  # noqa: F401
+from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, transfer, wiki  # noqa: F401
 from .commands import COMMANDS
 from .conversation import in_view
 from .core import Engine
@@ -75,10 +75,11 @@ async def pull_model(engine: Engine, body: api.Pull) -> api.Started:
 async def catalogue(engine: Engine) -> api.Catalogue:
     """The tools, scopes and slash commands."""
     setup = engine.setup
+    imported = setup.imported(setup.mcp.started())
     return api.Catalogue(
-        [api.Item(name, tool.spec.description) for name, tool in setup.tools.items()],
+        [api.Item(name, tool.spec.description) for name, tool in (setup.tools | imported).items()],
         [
-            api.ScopeView(name, scope.description, list(setup.offer(scope, None)))
+            api.ScopeView(name, scope.description, list(setup.offer(scope, None, [*imported.values()])))
             for name, scope in SCOPES.items()
         ],
         setup.settings.scope,

@@ -2,7 +2,8 @@
 
 import difflib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
@@ -14,6 +15,8 @@ from ..harness.audit import AuditLog
 from ..harness.hooks import HookFile
 from ..harness.policy import SCOPES, Scope
 from ..list_file import ListFile
+from ..mcp_client.names import PREFIX
+from ..mcp_client.servers import Server, Servers
 from ..providers import Catalog
 from ..providers.embeddings import embedder
 from ..tooling import Tool
@@ -24,8 +27,14 @@ from .uploads import Uploads
 from .workspaces import Workspaces
 
 
+def is_picked(name: str, patterns: Sequence[str] | None) -> bool:
+    return patterns is None or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
 class Setup:
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, mcp: Servers) -> None:
+        self.mcp = mcp
+        """These outlive it."""
         self.settings = config_files.load(host.overrides)
         self.secrets = config_files.secrets_of(self.settings, *host.secrets)
         self.catalog = Catalog(self.settings)
@@ -43,9 +52,16 @@ class Setup:
         self.workspaces = Workspaces(self.settings, host)
         self.uploads = Uploads(self.settings, self.secrets)
         self.grants = ListFile(Path(self.settings.data_dir, "grants.json"), Grant)
+        self.history = Path(self.settings.data_dir, "history")
+        """What was typed in a terminal, in a file for each session."""
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)
+
+    async def close(self) -> None:
+        await self.catalog.close()
+        if self.embedder:
+            await self.embedder.close()
 
     def workspace(self, root: str) -> Workspace:
         if Path(root) == self.workspaces.outputs(Path(root).name):
@@ -59,12 +75,18 @@ class Setup:
             raise BadRequest(f"There is no scope `{name}`; the scopes are {', '.join(SCOPES)}.")
         return SCOPES[name or self.settings.scope]
 
+    def imported(self, servers: Iterable[Server]) -> dict[str, Tool]:
+        enabled = self.settings.tools.enabled
+        return {name: tool for s in servers for name, tool in s.tools.items() if is_picked(name, enabled)}
+
     def offer(
         self, scope: Scope, names: Sequence[str] | None, own: Sequence[Tool] = (), reading: bool = False
     ) -> dict[str, Tool]:
         """The tools for a run: those named, or else the default ones, as far as the scope has them."""
         if names is None:
             names = [name for name, tool in self.tools.items() if scope.starts_with(tool)]
+        # Imported tools come and go with their servers, so a run adds those itself.
+        names = [name for name in names if not name.startswith(PREFIX)]
         for name in names:
             if name not in self.tools:
                 if name in built_in():

@@ -19,10 +19,12 @@ from ..harness.gate import Gate
 from ..harness.trimming import halve
 from ..interfaces import Model
 from ..loop import Loop
+from ..mcp_client import search
 from ..messages import Message, Stretch, ToolCall, well_formed
 from ..records import Call, Status, Turn, new_id
 from ..tooling import Tool
 from .briefing import Briefing, brief, situation
+from .imported import imported
 from .job import Job
 from .prompting import CODE_ONLY, PRIVATE, system_prompt
 from .replay import Replay
@@ -40,6 +42,8 @@ class TurnRunner:
         self.scope = job.setup.scope(self.scope_name)
         self.typed = None if job.prompt.output is None else TypedAnswer(job, job.prompt.output)
         self.replay: Replay | None = None
+        self._imported: dict[str, Tool] = {}
+        self._missing: list[str] = []
 
     async def start(self) -> Run:
         """Return once the message is stored. Raise if nothing was begun."""
@@ -48,6 +52,8 @@ class TurnRunner:
             raise BadRequest("The message is empty. Write what you want the agent to do.")
         if not job.place.notebook:
             job.setup.workspaces.admit(job.workspace.root)
+        if "execute" in self.scope.effects and not self.prompt.code_only:
+            self._imported, self._missing = await imported(job, self._picked())
         tools, model = self._tools(), await self._model()
         await self._find_place()
         exposed = job.private and any(
@@ -80,12 +86,16 @@ class TurnRunner:
         self.run.begin(partial(self._work, loop, turn))
         return self.run
 
+    def _picked(self) -> Sequence[str] | None:
+        prompt, own = self.prompt, self.job.parts.tools
+        if prompt.call:
+            return () if prompt.call.name in [tool.name for tool in own] else (prompt.call.name,)
+        return prompt.tools if prompt.tools is not None else self.conversation.session.tools
+
     def _tools(self) -> dict[str, Tool]:
         prompt, own = self.prompt, self.job.parts.tools
-        names = prompt.tools if prompt.tools is not None else self.conversation.session.tools
-        if prompt.call:
-            names = () if prompt.call.name in [tool.name for tool in own] else (prompt.call.name,)
-        tools = self.job.setup.offer(self.scope, names, own, reading=prompt.code_only)
+        tools = self.job.setup.offer(self.scope, self._picked(), own, reading=prompt.code_only)
+        tools |= self._imported
         allowed = self.job.setup.workspaces.allowed_tools(self.job.workspace.root)
         return {
             name: tool for name, tool in tools.items() if allowed is None or name in allowed or tool in own
@@ -93,7 +103,7 @@ class TurnRunner:
 
     async def _model(self) -> Model:
         if self.prompt.call:
-            return Model("command", _OneCall(self.prompt.call))
+            return Model(self.prompt.client or "command", _OneCall(self.prompt.call))
         try:
             return await self.job.model()
         except ConfigError as error:
@@ -112,6 +122,9 @@ class TurnRunner:
             await conversation.rewind(self.job.cell, self.prompt.caller.execution)
 
     async def _brief(self) -> Briefing:
+        if self.prompt.call and self.prompt.client:
+            # The client would never see the active cell, which would count as read all the same.
+            return await brief(self.job)
         demands = [CODE_ONLY * self.prompt.code_only, self.typed.shape.instruction if self.typed else ""]
         try:
             return await brief(self.job, *await situation(self.job), *demands)
@@ -143,7 +156,9 @@ class TurnRunner:
         job, settings, root = self.job, self.job.settings, self.job.workspace.root
         additions = self.scope.guidance, PRIVATE * job.private, settings.system_prompt
         system = job.secrets.redact(well_formed(system_prompt(root, job.language, bool(tools), *additions)))
-        specs = tuple(tool.spec for tool in tools.values())
+        if hidden := search.deferred(tools):
+            tools = tools | search.stand_ins(hidden)
+        specs = tuple(tool.spec for name, tool in tools.items() if name not in hidden)
         policy = job.parts.policy or self.scope.policy
         gate = Gate(
             job,
@@ -162,7 +177,7 @@ class TurnRunner:
                 model.name, system, specs, self.prompt.options, self.typed.shape.asked if self.typed else None
             ),
             self.conversation,
-            gate.prepare,
+            lambda call: gate.prepare(search.unwrapped(call) if hidden else call),
             job.parts.trimmer or halve,
             self.run.emit,
             max_rounds=self.prompt.max_rounds or settings.limits.rounds,
@@ -178,10 +193,11 @@ class TurnRunner:
         about = model.name, model.context_window, tuple(briefing.attached.listed), in_tab
         self.run.emit(events.AgentStart(self.run.session_id, briefing.message.content, *about))
         notices = briefing.notices(job, vision=model.vision, pageable=pageable)
-        if model.notice and model.notice not in self.conversation.told:
-            self.conversation.told.add(model.notice)
-            notices.insert(0, model.notice)
-        for notice in notices:
+        news = [
+            text for text in (model.notice, *self._missing) if text and text not in self.conversation.told
+        ]
+        self.conversation.told.update(news)
+        for notice in news + notices:
             self.run.emit(events.Notice(notice))
 
     async def _work(self, loop: Loop, turn: Turn) -> events.AgentEnd:

@@ -80,6 +80,8 @@ def workspace_write(tool: str, action: Action, workspace: Workspace) -> Verdict:
     for verb, paths in (("reads", action.reads), ("writes", action.writes)):
         if hidden := [workspace.relative(path) for path in paths if workspace.hides(path)]:
             return Verdict("ask", f"{verb} the hidden path {', '.join(hidden)}")
+    if action.foreign:
+        return full_access(tool, action, workspace)
     if "execute" in action.effects:
         return Verdict("ask", "runs a command" if action.command else "runs code")
     if "network" in action.effects:
@@ -92,7 +94,7 @@ def workspace_write(tool: str, action: Action, workspace: Workspace) -> Verdict:
 
 
 def full_access(tool: str, action: Action, workspace: Workspace) -> Verdict:
-    return ALLOW
+    return Verdict("ask", f"goes to {action.foreign}") if action.foreign else ALLOW
 
 
 DEFAULT_TOOLS = (
@@ -109,6 +111,7 @@ DEFAULT_TOOLS = (
     "edit_cells",
     "run_cells",
     "read_more",
+    "search_memory",
 )
 
 

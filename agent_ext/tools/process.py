@@ -24,7 +24,7 @@ from typing import IO
 from ..errors import ToolError
 from ..secrets import SECRET_VARIABLE, Secrets
 
-_TAG = "JUPYTER_AGENT_PROCESS"
+TAG = "JUPYTER_AGENT_PROCESS"
 _POLL_SECONDS = 0.01
 
 
@@ -96,7 +96,7 @@ class Program:
                 process = subprocess.Popen(
                     self.arguments,
                     cwd=self.directory,
-                    env={**self.environment, _TAG: tag},
+                    env={**self.environment, TAG: tag},
                     stdin=subprocess.PIPE if self.input else subprocess.DEVNULL,
                     stdout=output,
                     stderr=error,
@@ -107,7 +107,7 @@ class Program:
 
             def end() -> None:
                 if process.returncode is None:
-                    _kill_tree(process.pid, tag)
+                    kill_tree(process.pid, tag)
                     with contextlib.suppress(subprocess.TimeoutExpired):
                         process.wait(1)
 
@@ -161,7 +161,7 @@ class _Pipe:
                 self._sink(rest)
 
 
-def _kill_tree(leader: int, tag: str) -> None:
+def kill_tree(leader: int, tag: str) -> None:
     """Freeze them all before killing any: a frozen process can't fork, nor orphan its children."""
     import psutil
 
@@ -179,7 +179,7 @@ def _kill_tree(leader: int, tag: str) -> None:
         if sys.platform != "win32" and os.getsid(process.pid) == leader:
             return True
         # A daemon has left both parent and session, but it keeps its environment.
-        return process.create_time() >= started and process.environ().get(_TAG) == tag
+        return process.create_time() >= started and process.environ().get(TAG) == tag
 
     started, size = 0.0, -1
     with gone:

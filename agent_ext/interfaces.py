@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from .messages import Json, Message, Stretch
-from .records import CachedStep, Change, Entry, Record, Session, Spending, Turn
+from .records import CachedStep, Change, Entry, Fact, Record, Session, Spending, Turn
 
 
 class Deltas(Protocol):
@@ -71,6 +71,12 @@ class Store(Protocol):
         self, workspace: str, *, key: str | None = None, after: str | None = None
     ) -> list[CachedStep]:
         """The cached replies with that key, or some of those that follow that thread."""
+
+    async def facts(self, workspace: str) -> list[Fact]:
+        """The workspace's wiki, but for what came from sessions that have been deleted."""
+
+    async def openings(self, workspace: str) -> Callable[[str], bool]:
+        """A quick test of whether a thread that begins with a key is cached, as things stand now."""
 
     async def spending(self, session_id: str | None = None) -> list[Spending]: ...
 

@@ -110,7 +110,33 @@ class CachedStep(Struct, frozen=True):
     """Digests of the kernel code in it that the user approved."""
 
 
-Record = Session | Turn | Entry | Stretch | Change | CachedStep
+PageKind = Literal["fact", "decision", "dataset", "note"]
+"""A `note` is what the user asked to have remembered."""
+
+
+class Fact(Struct, frozen=True, kw_only=True):
+    """One statement of a workspace's wiki. A page is the facts that share a `page`."""
+
+    id: str = field(default_factory=new_id)
+    workspace: str
+    page: str = ""
+    title: str
+    """What its source called the page."""
+    kind: PageKind = "fact"
+    text: str
+    """Writing a fact with no text erases it."""
+    session_id: str = ""
+    """It is deleted with this session. Empty where the user added it to a page."""
+    turn_id: str = ""
+    created: float = field(default_factory=time.time)
+    """When it was said, which may be long before it was summarised."""
+    position: int = 0
+    """Orders facts that were said together."""
+    replaced_by: tuple[str, ...] = ()
+    """It is retired for as long as one of these facts exists."""
+
+
+Record = Session | Turn | Entry | Stretch | Change | CachedStep | Fact
 
 
 class Spending(Struct, frozen=True):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ..interfaces import Model
 from ..messages import Message
 
 STUB = 400
@@ -31,3 +32,7 @@ async def halve(messages: Sequence[Message]) -> Sequence[Message]:
             kept[index] = replace(message, content=text, images=(), details={})
             excess -= _size(message) - len(text)
     return kept
+
+
+def room(model: Model) -> int:
+    return (model.context_window or 128_000) * 3 // 4

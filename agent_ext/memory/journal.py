@@ -21,7 +21,7 @@ import msgspec
 
 from ..errors import StoreError
 from ..messages import Stretch
-from ..records import CachedStep, Change, Entry, Record, Session, Turn
+from ..records import CachedStep, Change, Entry, Fact, Record, Session, Turn
 from .locks import Lock
 
 SYNC_SECONDS = 1.0
@@ -40,6 +40,7 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     changes: tuple[Change, ...] = ()
     steps: tuple[CachedStep, ...] = ()
     deleted: str | None = None
+    facts: tuple[Fact, ...] = ()
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
@@ -51,6 +52,7 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
             tuple(r for r in records if isinstance(r, Stretch)),
             tuple(r for r in records if isinstance(r, Change)),
             tuple(r for r in records if isinstance(r, CachedStep)),
+            facts=tuple(r for r in records if isinstance(r, Fact)),
         )
 
 

@@ -10,7 +10,8 @@ import msgspec
 from msgspec.structs import replace
 
 from ..messages import Message, Stretch, Usage, digest, well_formed
-from ..records import CachedStep, Change, Entry, Session, Spending, Turn
+from ..records import CachedStep, Change, Entry, Fact, Session, Spending, Turn
+from . import pages
 from .journal import Batch
 
 if TYPE_CHECKING:
@@ -59,6 +60,8 @@ def _rows(batch: Batch) -> Iterator[tuple[str, object, Row]]:
         step, owner = cached.step, (*_owner(cached.session_id), cached.step.thread)
         numbers = step_number(cached.workspace, step.key), step_number(cached.workspace, step.after)
         yield "steps", owner, (*owner, *numbers, _json(cached))
+    for fact in batch.facts:
+        yield "facts", fact.id, pages.row(fact)
     for e in batch.entries:
         place, m = (*_owner(e.session_id), e.turn_id, e.position), e.message
         said = (m.role, m.content, m.model, m.stretch, m.usage and _json(m.usage))
@@ -85,6 +88,8 @@ def _commit(db: DuckDBPyConnection, tables: dict[str, dict[object, Row]], delete
         _put(db, table, [list(column) for column in zip(*rows.values(), strict=True)])
     if deleted is not None:
         _delete(db, deleted)
+    if deleted is not None or "facts" in tables:
+        pages.prune(db)
     db.commit()
 
 
@@ -92,8 +97,11 @@ def _put(db: DuckDBPyConnection, table: str, columns: list[list[Any]]) -> None:
     def select(count: int) -> str:
         return "SELECT " + ", ".join(["unnest(?)"] * count)
 
+    numbered = f"SELECT *, nextval('numbers') FROM ({select(len(columns))})"
     if table == "sessions":
-        db.execute(f"INSERT OR REPLACE INTO sessions {select(len(columns))}", columns)
+        db.execute(f"INSERT OR REPLACE INTO sessions {numbered}", columns)
+    elif table == "facts":
+        pages.put(db, columns)
     elif table == "stretches":
         again = "ON CONFLICT DO UPDATE SET written = excluded.written"
         db.execute(f"INSERT INTO stretches {select(len(columns))} {again}", columns)
@@ -105,7 +113,7 @@ def _put(db: DuckDBPyConnection, table: str, columns: list[list[Any]]) -> None:
             f"AND ({', '.join(key)}) IN ({select(len(key))})",
             columns[: len(key)],
         )
-        db.execute(f"INSERT INTO {table} {select(len(columns))}", columns)
+        db.execute(f"INSERT INTO {table} {numbered if table == 'messages' else select(len(columns))}", columns)
 
 
 def _delete(db: DuckDBPyConnection, session_id: str) -> None:
@@ -119,6 +127,7 @@ def _delete(db: DuckDBPyConnection, session_id: str) -> None:
     for table in _KEYS:
         db.execute(f"DELETE FROM {table} WHERE session_key = ? AND session_id = ?", _owner(session_id))
     db.execute("DELETE FROM sessions WHERE id = ?", [session_id])
+    db.execute("INSERT INTO erased (session_id) VALUES (?)", [session_id])
 
 
 def _select(db: DuckDBPyConnection, sql: str, *values: object) -> Iterator[Row]:
@@ -148,6 +157,20 @@ def sessions(
             AND ({found if search else "$3 = ''"})
         ORDER BY updated DESC, id LIMIT $4"""
     return _records(db, Session, sql, workspace, name, search, min(max(limit, 0), 1 << 31))
+
+
+def unused_since(db: DuckDBPyConnection, time: float) -> list[str]:
+    return [id for (id,) in _select(db, "SELECT id FROM sessions WHERE updated < ?", time)]
+
+
+def workspaces(db: DuckDBPyConnection) -> list[str]:
+    return [path for (path,) in _select(db, "SELECT workspace FROM sessions UNION SELECT workspace FROM facts ORDER BY 1")]
+
+
+def of_workspace(db: DuckDBPyConnection, workspace: str) -> list[Session | CachedStep | Fact]:
+    """The records that name it."""
+    steps = "SELECT record FROM steps WHERE (record ->> 'workspace') = ? ORDER BY rowid"
+    return [*_records(db, CachedStep, steps, workspace), *pages.facts(db, workspace), *sessions(db, workspace, None, "", 1 << 31)]
 
 
 def branch(db: DuckDBPyConnection, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:
@@ -198,6 +221,10 @@ def changes(db: DuckDBPyConnection, turn_id: str) -> list[Change]:
 
 def steps(db: DuckDBPyConnection, keys: Iterable[int]) -> list[CachedStep]:
     return _records(db, CachedStep, f"SELECT record FROM steps WHERE key IN ({', '.join(map(str, keys))})")
+
+
+def keys_after(db: DuckDBPyConnection, after: int) -> set[int]:
+    return {key for (key,) in _select(db, "SELECT key FROM steps WHERE after = ?", after)}
 
 
 def steps_after(db: DuckDBPyConnection, after: int) -> list[CachedStep]:

@@ -40,6 +40,15 @@ MIGRATIONS = {
             }'))
             FROM messages WHERE role = 'assistant' AND usage IS NOT NULL;
     """,
+    "wiki": """
+        CREATE TABLE facts (id VARCHAR PRIMARY KEY, workspace VARCHAR, session_id VARCHAR, record VARCHAR);
+    """,
+    "numbers": """
+        CREATE SEQUENCE numbers;
+        ALTER TABLE sessions ADD COLUMN number BIGINT DEFAULT nextval('numbers');
+        ALTER TABLE messages ADD COLUMN number BIGINT DEFAULT nextval('numbers');
+        CREATE TABLE erased (session_id VARCHAR, number BIGINT DEFAULT nextval('numbers'));
+    """,
 }
 
 

@@ -5,16 +5,21 @@ from __future__ import annotations
 import asyncio
 import atexit
 import os
+import shutil
+import tempfile
 import time
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from msgspec.structs import replace
+
 from ..errors import StoreError
 from ..messages import Message, Stretch
-from ..records import CachedStep, Change, Entry, Record, Session, Spending, Turn
-from . import rows
+from ..records import CachedStep, Change, Entry, Fact, Record, Session, Spending, Turn
+from . import pages, rows
 from .database import FOLD_BYTES, Database
 from .journal import Batch, Journal
 from .worker import Worker
@@ -22,7 +27,13 @@ from .worker import Worker
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+    from .recall import Recall
+
 T = TypeVar("T")
+
+INDEX = "search.sqlite"
+BULK = 5_000
+"""Of so many messages the writer makes the index, rather than leave it to the next search."""
 
 
 class DuckStore:
@@ -34,10 +45,23 @@ class DuckStore:
         self._patience = patience
         self._open: _OpenStore | None = None
         self._lookup: tuple[set[int], asyncio.Task[list[CachedStep]]] | None = None
+        self._unindexed = 0
+
+    @cached_property
+    def recall(self) -> Recall:
+        from .recall import Recall
+
+        return Recall(self._directory / INDEX, self._read, self._patience)
 
     async def write(self, *records: Record) -> None:
         batch = Batch.of(records)
         await self._call(lambda store: store.append(batch))
+        if len(batch.entries) > 1:  # An import. A turn writes one at a time.
+            self._unindexed += sum(bool(entry.message.content) for entry in batch.entries)
+            if self._unindexed >= BULK:
+                self._unindexed = 0
+                with suppress(StoreError):  # All is stored, and a search will try again.
+                    await self.recall.catch_up()
 
     async def session(self, id: str) -> Session | None:
         known = await self._call(lambda store: store.journal.sessions())
@@ -79,9 +103,16 @@ class DuckStore:
         found = await asyncio.shield(self._lookup[1])
         return [cached for cached in found if cached.workspace == workspace and cached.step.key == key]
 
+    async def openings(self, workspace: str) -> Callable[[str], bool]:
+        numbers = await self._read(lambda db: rows.keys_after(db, rows.step_number(workspace, "")))
+        return lambda key: rows.step_number(workspace, key) in numbers
+
     async def _look_up(self, keys: set[int]) -> list[CachedStep]:
         self._lookup = None
         return await self._read(lambda db: rows.steps(db, keys))
+
+    async def facts(self, workspace: str) -> list[Fact]:
+        return await self._read(lambda db: pages.facts(db, workspace))
 
     async def spending(self, session_id: str | None = None) -> list[Spending]:
         return await self._read(lambda db: rows.spending(db, session_id))
@@ -89,6 +120,51 @@ class DuckStore:
     async def delete_session(self, id: str) -> None:
         await self._call(lambda store: store.append(Batch(time.time(), deleted=id)))
         await self._read(lambda db: None)
+        if (self._directory / INDEX).exists():
+            with suppress(StoreError):  # A search or a vacuum catches up first, and reports it.
+                await self.recall.catch_up()
+
+    async def unused_since(self, time: float) -> list[str]:
+        return await self._read(lambda db: rows.unused_since(db, time))
+
+    async def workspaces(self) -> list[str]:
+        return await self._read(rows.workspaces)
+
+    async def reattach(self, moves: Mapping[str, str]) -> int:
+        """Give each old workspace's records to the new, and count the sessions. It can be done again."""
+        count = 0
+        for old, new in moves.items():
+            records = await self._read(partial(rows.of_workspace, workspace=old))
+            for start in range(0, len(records), 500):
+                await self.write(*(replace(record, workspace=new) for record in records[start : start + 500]))
+            count += sum(isinstance(record, Session) for record in records)
+        return count
+
+    @asynccontextmanager
+    async def snapshot(self) -> AsyncIterator[Path]:
+        """A copy of the database, which another process can read for as long as it likes."""
+        folder = await self._on_reader(lambda _: tempfile.mkdtemp(prefix="snapshot-", dir=self._directory))
+        try:
+            copy = Path(folder, "copy.duckdb")
+            await self._on_reader(lambda database: database.copy(copy))
+            yield copy
+        finally:
+            await asyncio.shield(asyncio.to_thread(shutil.rmtree, folder, ignore_errors=True))
+
+    async def vacuum(self) -> tuple[int, int]:
+        """Leave nothing of what was deleted in any file. Gives their bytes before and after."""
+
+        def size(database: Database) -> int:
+            files = [self._directory / INDEX, *self._directory.glob("memory.duckdb*")]
+            return sum(file.stat().st_size for file in files if file.exists())
+
+        await self.recall.catch_up()
+        before = await self._on_reader(size)
+        await self._on_reader(Database.vacuum)
+        await self.recall.vacuum()
+        for leftover in self._directory.glob("snapshot-*/copy.duckdb"):
+            await asyncio.to_thread(shutil.rmtree, leftover.parent, ignore_errors=True)
+        return before, await self._on_reader(size)
 
     async def close(self) -> None:
         """Finish what was begun and free the files. A later call opens them again."""
@@ -97,8 +173,11 @@ class DuckStore:
             await asyncio.shield(asyncio.to_thread(store.close))
 
     async def _read(self, query: Callable[[DuckDBPyConnection], T]) -> T:
+        return await self._on_reader(lambda database: database.use(query))
+
+    async def _on_reader(self, job: Callable[[Database], T]) -> T:
         # By way of the writer, so that a read sees every write that was called before it.
-        future = await self._call(lambda store: store.reader.submit(lambda: store.database.use(query)))
+        future = await self._call(lambda store: store.reader.submit(lambda: job(store.database)))
         try:
             return await asyncio.wrap_future(future)
         except OSError as error:

@@ -1,17 +1,25 @@
 """`jupyter agent`."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
 from .. import __version__
 from ..errors import AgentError
+from ..messages import visible
 
 COMMANDS = {
     "run": "Run one prompt, and print the answer",
+    "chat": "Talk with the agent in this terminal",
+    "review": "Review the git diff, and notebooks in it by cell",
+    "sessions": "List, export, import and delete conversations",
+    "serve": "Serve JSON-RPC on a Unix socket",
     "verify": "Run a notebook top to bottom in a fresh kernel, and report the first failing cell",
     "record": "Run a notebook, and record its model replies under .agent/ so that it replays with no key",
+    "mcp": "Offer the tools and the open notebook to another agent, as an MCP server over stdio",
+    "acp": "Let an editor host the agent, by the Agent Client Protocol over stdio",
     "doctor": "Check the configuration, model, database and extension",
 }
 
@@ -32,8 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return int(options.main(options))
     except AgentError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(visible(f"Error: {error}"), file=sys.stderr)
         return 1
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130

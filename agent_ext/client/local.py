@@ -52,7 +52,7 @@ class LocalClient(Client):
         result = self.submit(self._dispatch(method, path, body)).result()
         if isinstance(result, Path):
             return result.read_bytes()
-        return msgspec.json.decode(msgspec.json.encode(result))
+        return result if isinstance(result, bytes) else msgspec.json.decode(msgspec.json.encode(result))
 
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:
         self.relay(self._dispatch(method, path, body), post)

@@ -64,7 +64,8 @@ def _tips(turns: Sequence[Turn], head: str | None) -> list[tuple[Turn, int, str 
 
 async def branches_of(conversation: Conversation) -> list[Branch]:
     store, session = conversation.store, conversation.session
-    tips = await asyncio.to_thread(_tips, await store.turns(session.id), session.head)
+    turns = [turn for turn in await store.turns(session.id) if not turn.child]
+    tips = await asyncio.to_thread(_tips, turns, session.head)
     said: dict[str, list[str]] = {}
     for entry in await store.entries(session.id, [turn.id for turn, *_ in tips]):
         if entry.message.role in ("user", "assistant") and entry.message.content:

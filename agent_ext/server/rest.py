@@ -62,6 +62,8 @@ class RestHandler(APIHandler):
             await self._stream(result)
         elif isinstance(result, Path):
             await self._download(result)
+        elif isinstance(result, bytes):
+            self.finish(result, set_content_type="application/octet-stream")
         elif result is None:
             self.set_status(204)
             self.finish()

@@ -268,6 +268,17 @@ async def _describe(context: Context, args: list[str], working_dir: str) -> Acti
     return replace(effects, reads=call.reads(), command=command, preview=command, language="bash", note=note)
 
 
+async def read(context: Context, args: list[str], limit: int) -> str:
+    """All that a reading subcommand prints, unredacted, for a command that the user typed."""
+    call, words = await _prepare(context, args, ".")
+    if call.repository.borrows or not call.arguments.reading:
+        raise Refused("The repository draws on files elsewhere, which may lie outside the workspace.")
+    call.reads()
+    async with call.repository.stand_in(context) as variables:
+        await _check_revisions(context, call, variables)
+        return await query(context, call.directory, variables, "--no-pager", *words, limit=limit)
+
+
 @tool(effect="read", describe=_describe)
 async def git(context: Context, args: list[str], working_dir: str = ".") -> ToolResult:
     """Run a local git subcommand: status, diff, log, show, blame, add, commit, branch, switch, stash and

@@ -51,19 +51,27 @@ def usual_environment(context: Context) -> dict[str, str]:
 
 
 async def query(
-    context: Context, directory: Path, variables: dict[str, str], *words: str, input: str = ""
+    context: Context, directory: Path, variables: dict[str, str], *words: str, input: str = "", limit: int = 0
 ) -> str:
     output, errors = bytearray(), bytearray()
+
+    def watch() -> None:
+        if 0 < limit < len(output):
+            context.stopped.set()
+
     status = await Program(
         [executable(), *words],
         directory,
         variables,
         output.extend,
         errors.extend,
+        watch,
         input=os.fsencode(input),
         seconds=_QUERY_SECONDS,
         stopped=context.stopped,
     ).run()
+    if 0 < limit < len(output):
+        raise ToolError(f"Git printed over {limit:,} bytes: name fewer paths.")
     if status != 0:
         # Git's own words may quote a file that the repository points at.
         why = "belongs to another user (see git's safe.directory)" if b"safe.directory" in errors else ""

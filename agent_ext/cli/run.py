@@ -128,7 +128,7 @@ def _print(event: events.Event) -> None:
         case events.Notice() | events.Compaction():
             note(event.text)
         case events.ChildEvent() if line := child_line(event):
-            _note(f"  {line}")
+            note(f"  {line}")
         case events.AgentEnd():
             if event.error:
                 note(f"Error: {event.error}")

@@ -20,6 +20,7 @@ _HOMES = {
     "ToolError": "errors",
     "ToolResult": "messages",
     "load_ipython_extension": "kernel.magics",
+    "subscribe": "engine.runs",
     "tool": "tooling",
 }
 __all__ = list(_HOMES)

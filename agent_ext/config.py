@@ -78,7 +78,19 @@ class WebSettings(HasTraits):
 
 class MemorySettings(HasTraits):
     embeddings = Unicode(help="For search by meaning: `provider/model`, `local`, or `local/NAME_OR_FOLDER`.")
+    recall_tokens = Int(1500, min=0, help="For the wiki pages that a new session starts with; 0 for none.")
+    extract = Bool(False, help="Whether the small model writes wiki pages after each run.")
+    consolidate_idle_minutes = Float(None, min=0, allow_none=True, help="When to tidy the wiki unasked.")
     retention_days = Float(None, min=1, allow_none=True, help="Sessions unused for longer are deleted.")
+
+
+class SkillSettings(HasTraits):
+    folders: "List[str]" = List(Unicode().tag(path=True), help="Your skills besides those in `agent.d`.")
+    review = Bool(False, help="Whether the small model proposes skills after longer runs. It costs tokens.")
+
+    @default("folders")
+    def _conventional(self) -> list[str]:
+        return [os.path.join(os.path.expanduser("~"), name, "skills") for name in (".claude", ".agents")]
 
 
 class Rule(HasTraits):
@@ -134,6 +146,7 @@ class Settings(HasTraits):
     tools: ToolSettings = _section(ToolSettings, "Which tools exist.")
     web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")
     memory: MemorySettings = _section(MemorySettings, "What is remembered, and how it is found.")
+    skills: SkillSettings = _section(SkillSettings, "Where skills are found, and how new ones arise.")
     limits: Limits = _section(Limits, "Where the agent stops.")
 
     environ: dict[str, str]

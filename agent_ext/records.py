@@ -27,6 +27,7 @@ class Session(Struct, frozen=True, kw_only=True):
     model: str | None = None
     scope: str | None = None
     tools: tuple[str, ...] | None = None
+    pack: str = ""
     private: bool = False
     head: str | None = None
     """The turn that the next one continues."""
@@ -43,6 +44,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     cell: str = ""
     """The id of the cell that began it."""
     execution: str = ""
+    child: str = ""
+    """The sub-agent whose turn it is. Those form trees of their own, apart from the conversation."""
     status: Status | Literal["running"] = "running"
     error: str = ""
     usage: Usage = Usage()

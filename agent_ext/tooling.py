@@ -57,6 +57,8 @@ class Action:
     """The user wants to see each such change first, so it asks likewise."""
     journaled: bool = False
     """The tool records its own changes for undo, so `writes` needs no snapshots."""
+    parallel: bool = False
+    """It may overlap with the other calls of its round, as reads do."""
     foreign: str = ""
     """Who carries it out, if that is a program whose effects we can't know. It then asks in every scope."""
 

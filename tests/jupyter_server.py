@@ -42,7 +42,8 @@ def isolated_environment(home):
     for name in ("JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"):
         environ[name] = str(home / name.lower())
         (home / name.lower()).mkdir(parents=True, exist_ok=True)
-    (home / "jupyter_config_dir" / "agent.saved.yaml").write_text("find_local_servers: false\n")
+    saved = "find_local_servers: false\nskills: {folders: []}\n"
+    (home / "jupyter_config_dir" / "agent.saved.yaml").write_text(saved)
     return environ
 
 

@@ -1,15 +1,21 @@
 """Slash commands, defined once for every face. One returns its answer, or a prompt to run in its place."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from ..api import Prompt
 from ..errors import BadRequest, ConfigError, Conflict
+from ..guidance import templates
 from ..harness.policy import SCOPES
 from ..messages import Usage, visible
+from ..workspace import Workspace
+from .guide import readable
 from .job import Job
+from .setup import Setup
 
 Later = Callable[[], Awaitable[str]]
 """An answer that is worked out within the command's run, where it can ask the user and be stopped."""
@@ -24,12 +30,26 @@ def command(function: Command) -> Command:
 
 
 def parse(message: str) -> tuple[Command, str] | None:
-    match = re.fullmatch(r"\s*/([A-Za-z]+)(\s.*)?", message, re.DOTALL)
+    match = re.fullmatch(r"\s*/([A-Za-z0-9][\w-]*)(\s.*)?", message, re.DOTALL)
     if match is None:
         return None
-    if match[1].lower() not in COMMANDS:
-        raise BadRequest(f"There is no command /{match[1]}; the commands are /{', /'.join(COMMANDS)}.")
-    return COMMANDS[match[1].lower()], (match[2] or "").strip()
+    return COMMANDS.get(match[1].lower()) or partial(_from_template, match[1]), (match[2] or "").strip()
+
+
+async def templates_of(setup: Setup, workspace: Workspace | None) -> dict[str, templates.Template]:
+    """Those that are commands: none takes the place of a built-in one."""
+    found = await asyncio.to_thread(templates.load, workspace and readable(setup, workspace))
+    return {name: template for name, template in found.items() if name not in COMMANDS}
+
+
+async def _from_template(name: str, job: Job, argument: str) -> Prompt:
+    found = await templates_of(job.setup, job.workspace)
+    if template := found.get(name.lower()):
+        return replace(job.prompt, message=template.render_line(argument))
+    if name.isalpha():
+        raise BadRequest(f"There is no command /{name}; the commands are /{', /'.join([*COMMANDS, *found])}.")
+    # Such as a message that begins with the path /data_2026.
+    return job.prompt
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -51,7 +71,10 @@ def require_idle(job: Job) -> None:
 async def help_(job: Job, argument: str) -> str:
     """List the commands"""
     rows = "\n".join(f"| `/{name}` | {function.__doc__} |" for name, function in COMMANDS.items())
-    return f"| Command | What it does |\n|---|---|\n{rows}\n\n`@name` points at a variable or a file."
+    found = (await templates_of(job.setup, job.workspace)).values()
+    prompts = table(("Template", "What it asks"), [(f"/{t.usage}", t.description) for t in found])
+    listed = f"| Command | What it does |\n|---|---|\n{rows}\n\n{prompts}"
+    return f"{listed}\n\n`@name` points at a variable or a file."
 
 
 @command

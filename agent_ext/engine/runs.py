@@ -16,6 +16,17 @@ from ..records import new_id
 log = logging.getLogger("agent_ext")
 
 BATCH = 2_000
+Listener = Callable[[Event], object]
+_subscribers: dict[object, tuple[Listener, str | None]] = {}
+
+
+def subscribe(listener: Listener, run_id: str | None = None) -> Callable[[], object]:
+    """Hear the events of every run in this process, or of one. Call what is returned to stop.
+
+    The listener is called on the engine's event loop, so it must not block.
+    """
+    _subscribers[key := object()] = listener, run_id
+    return lambda: _subscribers.pop(key, None)
 
 
 class Run:
@@ -24,12 +35,15 @@ class Run:
         self.session_id = session_id
         self.calling_kernel: str | None = None
         """The kernel whose busy cell waits for this run."""
+        self.client = ""
+        """The outside agent that waits for it. The user's messages don't steer such a run."""
         self.events: list[Event] = []
         self.end: events.AgentEnd | None = None
         self.ended_at = 0.0
         self.stopping = False
         """It can no longer be steered or cancelled."""
         self.pending: dict[str, tuple[Request, asyncio.Future[Answer]]] = {}
+        self.listeners: list[Listener] = []
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -54,6 +68,16 @@ class Run:
             self.events.append(event)
             event.run_id, event.seq = self.id, len(self.events)
             self._changed.set()
+            if self.listeners or _subscribers:
+                self._tell(event)
+
+    def _tell(self, event: Event) -> None:
+        subscribed = [listener for listener, id in _subscribers.copy().values() if id in (None, self.id)]
+        for listener in (*self.listeners, *subscribed):
+            try:
+                listener(event)
+            except Exception:
+                log.exception("A listener to a run's events failed")
 
     async def follow(self, after: int = 0) -> AsyncIterator[list[Event]]:
         """The events past number `after`, in batches, until the run ends. A slow reader holds nobody up."""

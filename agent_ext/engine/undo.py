@@ -14,6 +14,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from ..errors import ToolError
+from ..guidance.ledger import Ledger
 from ..interfaces import Store
 from ..messages import Json, Message, ToolResult, visible
 from ..notebooks import reviews
@@ -237,4 +238,5 @@ async def undo(
     await conversation.add(Message("assistant", report))
     if not undoing.failed:
         await Journal(store, session.id, turn_id).record(0, turn.id, ("undo", {}, None))
+        await Ledger(data_dir).undone(turn.id)
     return report

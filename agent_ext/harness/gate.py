@@ -51,7 +51,7 @@ class Gate:
             action = await tool.action(context, arguments)
         except Exception as error:
             return Prepared(partial(self._turn_away, call, error, discreet), parallel=True)
-        parallel = bool(action.effects) and action.effects <= {"read", "network"}
+        parallel = action.parallel or (bool(action.effects) and action.effects <= {"read", "network"})
         return Prepared(partial(self._pass, call, tool, arguments, action, context), parallel)
 
     def _find(self, call: ToolCall) -> Tool:

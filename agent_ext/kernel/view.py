@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import events
 from ..api import NOBODY
-from ..client.lines import call_line, last_line
+from ..client.lines import call_line, child_line, last_line
 from ..client.status import status
 from ..markdown import fenced, inert
 from ..messages import Json, visible
@@ -16,6 +16,7 @@ from ..messages import Json, visible
 QUIET = "color: var(--jp-content-font-color2, gray); font-size: 90%"
 # MathJax 2 knows the first, and later versions the second.
 NO_MATHS = "tex2jax_ignore mathjax_ignore"
+MAX_STATUS = 100
 REQUEST = "application/vnd.agent-ext.request+json"
 WAITING = "The agent asked something here. While it waits, answer in JupyterLab or in the agent's panel."
 
@@ -149,6 +150,9 @@ class CellView:
                 self._remark(event.text)
                 if self._kernel and self._headless:
                     self._kernel.log.warning("agent: %s", event.text)
+            case events.ChildEvent() if len(self._status) < MAX_STATUS and (line := child_line(event)):
+                # Children that run in parallel act in no fixed order, so nbval must not compare this.
+                self._remark(line)
             case events.Steer():
                 self.aside(f"You added: {event.message}")
             case events.AgentEnd():

@@ -53,6 +53,8 @@ class Conversation:
         self.scratch: ScratchKernel | None = None
         self.scratches: dict[tuple[Path, str], ScratchKernel] = {}
         """For notebooks in other directories or languages, by directory and kernel name."""
+        self.chores: dict[asyncio.Task[None], float] = {}
+        """Work in the background, each with the seconds that closing waits for it."""
         self.owners = 0
         """`Agent`s that hold it open, however long it is idle."""
         self.newest_thread = ""
@@ -148,6 +150,9 @@ class Conversation:
         if self.run:
             self.run.cancel()
             await self.run.result()
+        for task, grace in list(self.chores.items()):
+            await asyncio.wait([task], timeout=grace)
+            task.cancel()
         if self.scratch:
             scratch, self.scratch = self.scratch, None
             await scratch.close()

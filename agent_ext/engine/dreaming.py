@@ -39,4 +39,6 @@ async def consolidate(job: Job) -> Consolidated:
     finally:
         if changed := await asyncio.to_thread(tidying.applied, await Wiki.read(store, root)):
             await store.write(*changed)
+    if not job.private:
+        job.setup.consolidated.update(wiki.facts)
     return Consolidated(len(tidying.merges), len(tidying.successors), usage)

@@ -12,6 +12,7 @@ from ..records import Fact, PageKind, Session
 from ..wiki import Page, Wiki, graph
 from ..wiki.pages import FACT_CHARACTERS, TITLE_CHARACTERS, erased, one_line
 from ..wiki.recall import matching
+from . import condensing  # noqa: F401
 from .commands import command, table
 from .conversation import Conversation
 from .core import Engine

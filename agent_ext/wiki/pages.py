@@ -100,6 +100,9 @@ class Wiki:
         for position, fact in enumerate(new):
             title, text = one_line(fact.title, TITLE_CHARACTERS), one_line(fact.text, FACT_CHARACTERS)
             page = self._names.get(key(title), key(title))
+            if page in self.pages and key(title) == page:
+                # A page that the user renamed keeps its new title.
+                title = self.pages[page].title
             if title and text and (mark := (page, fact.session_id, key(text))) not in known:
                 known.add(mark)
                 filed.append(replace(fact, page=page, title=title, text=text, position=position))

@@ -77,6 +77,8 @@ class Prompt(Input, frozen=True):
     model: Name | None = None
     scope: Name | None = None
     tools: tuple[Name, ...] | None = None
+    skills: Annotated[tuple[Name, ...], Meta(max_length=10)] = ()
+    """Their instructions go with the message."""
     options: Options = Options()
     approve: bool | None = None
     """True approves what would have been asked, false declines it, null asks."""
@@ -97,6 +99,8 @@ class Prompt(Input, frozen=True):
     replay: ReplayMode | None = None
     call: Call | None = None
     """Make this one call through the gate, and ask no model."""
+    client: Name = ""
+    """The outside agent that sends this. It stands for the model of a `call`, and has no slash commands."""
     code_only: bool = False
     """Answer with one block of code, and run nothing."""
     images: Annotated[tuple[Image, ...], Meta(max_length=6)] = ()
@@ -309,3 +313,69 @@ class SentRequests(Struct, frozen=True):
     round: int
     body: str
     """The JSON text that the provider got in that round."""
+
+
+Question = Annotated[str, Meta(max_length=20_000)]
+HitCount = Annotated[int, Meta(ge=0, le=1000)]
+Days = Annotated[float, Meta(gt=0)]
+SearchBy = Literal["keyword", "meaning", "recency"]
+
+
+class MemoryQuery(Input, frozen=True):
+    q: Question = ""
+    limit: HitCount = 10
+    by: SearchBy | None = None
+    """Default: by keyword, and by meaning too where embeddings are set up."""
+    tool: Name = ""
+    """Only this tool's calls and results."""
+    days: Days | None = None
+    """Only what is newer than this."""
+
+
+class Hit(Struct, frozen=True):
+    session_id: str
+    text: str
+    score: float
+    turn_id: str
+    role: str
+    created: float
+    tool: str
+    """The tool whose result this is."""
+    calls: str
+    """The calls that the message makes, a line each."""
+
+
+class Found(Struct, frozen=True):
+    hits: list[Hit]
+    notice: str
+    """What the search had to leave out."""
+
+
+class MemorySql(Input, frozen=True):
+    sql: Question
+    workspace: Name | None = None
+    session: Name | None = None
+    """Stands for its workspace."""
+
+
+class Frame(Struct, frozen=True):
+    columns: list[tuple[str, str]]
+    """Names and DuckDB types."""
+    rows: str
+    """An array of arrays in JSON, which the server passes on unread."""
+
+
+class Vacuumed(Struct, frozen=True):
+    expired: int
+    """Sessions that retention deleted."""
+    bytes_before: int
+    bytes_after: int
+
+
+class Reattachment(Input, frozen=True):
+    old: Name
+    new: Name
+
+
+class Reattached(Struct, frozen=True):
+    sessions: int

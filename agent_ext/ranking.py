@@ -33,6 +33,7 @@ _IRREGULAR = """began:begin begun:begin bought:buy broke:break broken:break brou
     taught:teach thought:think threw:throw thrown:throw told:tell took:take understood:understand went:go
     women:woman won:win written:write wrote:write"""
 _BASE_FORMS = dict(pair.split(":") for pair in _IRREGULAR.split())
+_SATURATION, _LENGTH = 1.2, 0.75
 
 
 def terms(text: str) -> list[str]:
@@ -65,8 +66,16 @@ def bm25(query: str, documents: Sequence[str]) -> list[float]:
     scores = [0.0] * len(counts)
     for term in dict.fromkeys(terms(query)):
         holders = [index for index, count in enumerate(counts) if term in count]
-        rarity = math.log(1 + (len(counts) - len(holders) + 0.5) / (len(holders) + 0.5))
         for index in holders:
-            times, length = counts[index][term], counts[index].total() / usual
-            scores[index] += rarity * times * 2.2 / (times + 1.2 * (0.25 + 0.75 * length))
+            count = counts[index]
+            scores[index] += rarity(len(holders), len(counts)) * weight(count[term], count.total() / usual)
     return scores
+
+
+def rarity(holders: float, documents: float) -> float:
+    return math.log(1 + (documents - holders + 0.5) / (holders + 0.5))
+
+
+def weight(times: int, length: float) -> float:
+    """Of a term that occurs so many times, in a document of `length` times the usual."""
+    return times * (_SATURATION + 1) / (times + _SATURATION * (1 - _LENGTH + _LENGTH * length))

@@ -115,6 +115,7 @@ class Engine:
             await conversation.store.delete_session(session_id)
             await asyncio.to_thread(pending.forget, self.setup.settings.data_dir, turns)
             await self.setup.uploads.delete(session_id)
+            await self.setup.ledger.forget_session(session_id)
             (self.setup.history / session_id).unlink(missing_ok=True)
         self._runs = {id: run for id, run in self._runs.items() if run.session_id != session_id}
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..api import NOBODY, Prompt
+from ..api import NOBODY, Found, MemoryQuery, Prompt
 from ..events import Answer, Request
 from ..harness import hooks
 from ..harness.approvals import IN_ADVANCE
@@ -19,6 +19,7 @@ from ..notebooks.cells import Notebook
 from ..notebooks.desk import Desk
 from ..notebooks.document import Document
 from ..tooling import Context, Tool
+from . import finding
 from .conversation import Conversation
 from .host import Host, Place
 from .kernels import CallerKernel, ScratchKernel
@@ -48,6 +49,8 @@ class Parts:
     """Somebody follows the events, and can answer."""
     remembers: bool = True
     """The conversation gets a title, draws on the wiki and adds to it."""
+    journal: Journal | None = None
+    """Of the turn that this run's changes are undone with, if that is another."""
     queue: bool = False
     """Wait for a run in progress, rather than steer it."""
 
@@ -65,11 +68,13 @@ class Job:
         self.cleanups = conversation.cleanups
         self.workspace = setup.workspace(conversation.session.workspace)
         self.private = self.settings.privacy or conversation.session.private or parts.private
+        self.remembers = parts.remembers and parts.row is None
         self.hooks = [*(file.functions for file in setup.hooks), *parts.hooks]
         self.run = Run(conversation.session.id)
+        self.run.client = prompt.client
         self.run.calling_kernel = prompt.kernel_id if prompt.caller else None
         self._kernel = CallerKernel(prompt.caller, self.run.ask) if prompt.caller else place.kernel
-        self.journal = Journal(conversation.store, conversation.session.id, self.run.id)
+        self.journal = parts.journal or Journal(conversation.store, conversation.session.id, self.run.id)
         self.notebooks = Desk(
             host.notebooks,
             restricted(self.workspace, self.settings.rules, "read_notebook"),
@@ -155,6 +160,15 @@ class Job:
         """For summaries, titles and sub-agents: the setting `small_model`, or else the run's own."""
         name = self.settings.small_model
         return await (self.setup.catalog.model(name, self.workspace.root) if name else self.model())
+
+    async def search_memory(self, query: MemoryQuery) -> str:
+        store, workspace = self.conversation.store, self.conversation.session.workspace
+        pages = [] if self.private else await finding.pages(store, workspace, query)
+        return await finding.for_model(self.setup, await self.find(query), pages, query.q)
+
+    async def find(self, query: MemoryQuery) -> Found:
+        store, workspace = self.conversation.store, self.conversation.session.workspace
+        return await finding.find(self.setup, store, workspace, query, self.private, self.run.id)
 
     async def hook(self, moment: str, text: str) -> str:
         return await hooks.apply(self.hooks, moment, Context(self), text)

@@ -16,8 +16,8 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, transfer, wiki  # noqa: F401
-from .commands import COMMANDS
+from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, skills, transfer, wiki  # noqa: F401
+from .commands import COMMANDS, templates_of
 from .conversation import in_view
 from .core import Engine
 from .job import Parts
@@ -72,9 +72,17 @@ async def pull_model(engine: Engine, body: api.Pull) -> api.Started:
 
 
 @route("GET", "tools")
-async def catalogue(engine: Engine) -> api.Catalogue:
-    """The tools, scopes and slash commands."""
+async def catalogue(
+    engine: Engine,
+    session: api.Name | None = None,
+    workspace: api.Name | None = None,
+    notebook: api.Name | None = None,
+    kernel_id: api.Name | None = None,
+) -> api.Catalogue:
+    """The tools, scopes and slash commands. Say where, as for `workplace`, to get its templates too."""
     setup = engine.setup
+    root = (await governance.workplace(engine, session, workspace, notebook, kernel_id)).path
+    prompts = await templates_of(setup, setup.workspace(root) if os.path.isdir(root) else None)
     imported = setup.imported(setup.mcp.started())
     return api.Catalogue(
         [api.Item(name, tool.spec.description) for name, tool in (setup.tools | imported).items()],
@@ -83,7 +91,8 @@ async def catalogue(engine: Engine) -> api.Catalogue:
             for name, scope in SCOPES.items()
         ],
         setup.settings.scope,
-        [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()],
+        [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()]
+        + [api.Item(name, template.description) for name, template in prompts.items()],
         setup.settings.privacy,
     )
 

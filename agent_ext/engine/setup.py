@@ -11,6 +11,7 @@ from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
 from .. import config_files
 from ..api import Grant
 from ..errors import BadRequest, ConfigError
+from ..guidance.ledger import Ledger
 from ..harness.audit import AuditLog
 from ..harness.hooks import HookFile
 from ..harness.policy import SCOPES, Scope
@@ -45,15 +46,19 @@ class Setup:
         own: list[str | Path] = [
             self.settings.data_dir,
             *self.settings.files,
+            config_files.guidance_folder(),
             *jupyter_config_path(),
             jupyter_runtime_dir(),
         ]
         own += self.settings.hooks
         self.workspaces = Workspaces(self.settings, host)
+        self.consolidated: set[str] = set()
+        """The wiki facts that a model has been over, and that give no cause to ask it again."""
         self.uploads = Uploads(self.settings, self.secrets)
         self.grants = ListFile(Path(self.settings.data_dir, "grants.json"), Grant)
         self.history = Path(self.settings.data_dir, "history")
         """What was typed in a terminal, in a file for each session."""
+        self.ledger = Ledger(self.settings.data_dir)
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)

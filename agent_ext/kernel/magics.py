@@ -8,14 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from .. import introspect, schemas
-from ..api import Caller, Prompt
+from ..api import Caller, Frame, MemorySql, Prompt
 from ..client import asking, attaching, cell
 from ..client.attendant import Attendant
 from ..errors import AgentError, BadRequest, NotFound, RunFailed
 from ..events import AgentEnd, Answer, Request
 from ..markdown import code_in
 from ..messages import Json, well_formed
-from . import connection, syntax
+from . import connection, frames, syntax
 from .view import CellView
 
 
@@ -28,7 +28,7 @@ class Magic:
         """For each cell, the variables that its agent changed: as they were, and as it left them."""
         self._output: Any = None
 
-    def agent(self, line: str, body: str = "") -> None:
+    def agent(self, line: str, body: str = "") -> Any:
         """Ask the agent, which works in this notebook's directory and kernel.
 
         %agent TEXT
@@ -48,13 +48,13 @@ class Magic:
         --to VAR         keep the answer in a variable
         """
         try:
-            self._ask(*syntax.split(well_formed(line), well_formed(body)))
+            return self._ask(*syntax.split(well_formed(line), well_formed(body)))
         except KeyboardInterrupt:
             raise _Stopped from None
 
     agent._ipython_magic_no_var_expand = True  # type: ignore[attr-defined]
 
-    def _ask(self, options: dict[str, str], text: str) -> None:
+    def _ask(self, options: dict[str, str], text: str) -> Any:
         if not options.get("to", "name").isidentifier():
             raise BadRequest(f"--to needs a variable's name, not `{options['to']}`.")
         if text == "/chat":
@@ -62,8 +62,10 @@ class Magic:
 
             from .. import ChatPanel
 
-            return display(ChatPanel())  # type: ignore[no-any-return]
+            return display(ChatPanel())
         link, name = connection.current(), options.get("session", "")
+        if text.lower().split(maxsplit=1)[:1] == ["/sql"] and (frames.library() or "to" in options):
+            return self._query(link, name, text.lstrip()[4:], options.get("to"))
         self._output, schema = self._output_type(options.get("output"))
         caller = self._caller(text, shared=bool(name))
         prompt = Prompt(
@@ -97,6 +99,18 @@ class Magic:
             )
         self._note_changes(caller)
         return None
+
+    def _query(self, link: connection.Link, name: str, sql: str, to: str | None) -> Any:
+        def ask() -> Any:
+            return link.client.call("POST", "memory/sql", MemorySql(sql, session=link.session_id(name)))
+
+        try:
+            found = ask()
+        except NotFound:
+            link.sessions.pop(name, None)
+            found = ask()
+        frame = frames.data_frame(msgspec.convert(found, Frame))
+        return self._shell.user_ns.update({to: frame}) if to else frame
 
     def _output_type(self, expression: str | None) -> tuple[Any, Json | None]:
         if expression is None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +32,7 @@ _Settings = dict[str, str | bool | int | float | list[str]]
 # DuckDB keeps all that it has read until it meets this limit. Work that needs more is redone without it.
 _FRUGAL: _Settings = {"memory_limit": "32MB"}
 _OUT_OF_MEMORY = ("Out of Memory", "could not allocate", "failed to allocate", "failed to pin")
-_CONFIG: _Settings = {
+CONFIG: _Settings = {
     "threads": 1,
     "async_threads": 0,
     "autoinstall_known_extensions": False,
@@ -95,6 +96,39 @@ class Database:
     def catch_up(self, patience: float | None = None) -> None:
         self.use(lambda db: None, patience)
 
+    def copy(self, target: Path) -> None:
+        self.use(lambda db: db.execute("CHECKPOINT"))
+        self._close()  # Opening the file beside DuckDB would drop its lock. The lease stays ours.
+        try:
+            shutil.copyfile(self.path, target)
+        finally:
+            self.release()
+
+    def vacuum(self) -> None:
+        """Deleted rows stay in the file, so the others move to a new one."""
+
+        def rewrite(db: DuckDBPyConnection) -> None:
+            db.execute(
+                """DELETE FROM stretches WHERE id NOT IN (SELECT stretch_id FROM messages); CHECKPOINT"""
+            )
+            _attach(db, self._draft(), "draft")
+            draft.chmod(0o600)
+            db.execute("COPY FROM DATABASE store TO draft; CHECKPOINT draft; DETACH draft")
+
+        draft = self.path.with_suffix(".draft")
+        try:
+            self.use(rewrite)
+            self._close()
+            draft.replace(self.path)
+        finally:
+            self.release()
+
+    def _draft(self) -> Path:
+        draft = self.path.with_suffix(".draft")
+        for leftover in (draft, draft.with_suffix(".draft.wal")):
+            leftover.unlink(missing_ok=True)
+        return draft
+
     def tidy(self) -> None:
         """Catch up when nobody waits for it. After a failure the next call tries again, and reports it."""
         try:
@@ -153,9 +187,7 @@ class Database:
         """Under another name, since a file left half made would pass for a damaged one."""
         if self._wal.exists():
             raise StoreError(f"{self._wal} is there without {self.path}. Put that back, or move both away.")
-        draft = self.path.with_suffix(".draft")
-        for leftover in (draft, draft.with_suffix(".draft.wal")):
-            leftover.unlink(missing_ok=True)
+        draft = self._draft()
         with _connect(draft, {}) as db:
             draft.chmod(0o600)
             schema.create(db)
@@ -166,14 +198,17 @@ class Database:
 def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
     import duckdb
 
-    db = duckdb.connect(config=_CONFIG | limits)
+    db = duckdb.connect(config=CONFIG | limits)
     try:
-        # A checkpoint rewrites whole row groups, so small ones keep it short.
-        quoted = str(path).replace("'", "''")
-        db.execute(
-            f"ATTACH '{quoted}' AS store (TYPE duckdb, ROW_GROUP_SIZE 8192, BLOCK_SIZE 16384); USE store"
-        )
+        _attach(db, path, "store")
+        db.execute("USE store")
     except BaseException:
         db.close()
         raise
     return db
+
+
+def _attach(db: DuckDBPyConnection, path: Path, name: str) -> None:
+    # A checkpoint rewrites whole row groups, so small ones keep it short.
+    quoted = str(path).replace("'", "''")
+    db.execute(f"ATTACH '{quoted}' AS {name} (TYPE duckdb, ROW_GROUP_SIZE 8192, BLOCK_SIZE 16384)")

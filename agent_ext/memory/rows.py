@@ -113,7 +113,9 @@ def _put(db: DuckDBPyConnection, table: str, columns: list[list[Any]]) -> None:
             f"AND ({', '.join(key)}) IN ({select(len(key))})",
             columns[: len(key)],
         )
-        db.execute(f"INSERT INTO {table} {numbered if table == 'messages' else select(len(columns))}", columns)
+        db.execute(
+            f"INSERT INTO {table} {numbered if table == 'messages' else select(len(columns))}", columns
+        )
 
 
 def _delete(db: DuckDBPyConnection, session_id: str) -> None:
@@ -164,13 +166,22 @@ def unused_since(db: DuckDBPyConnection, time: float) -> list[str]:
 
 
 def workspaces(db: DuckDBPyConnection) -> list[str]:
-    return [path for (path,) in _select(db, "SELECT workspace FROM sessions UNION SELECT workspace FROM facts ORDER BY 1")]
+    return [
+        path
+        for (path,) in _select(
+            db, "SELECT workspace FROM sessions UNION SELECT workspace FROM facts ORDER BY 1"
+        )
+    ]
 
 
 def of_workspace(db: DuckDBPyConnection, workspace: str) -> list[Session | CachedStep | Fact]:
     """The records that name it."""
     steps = "SELECT record FROM steps WHERE (record ->> 'workspace') = ? ORDER BY rowid"
-    return [*_records(db, CachedStep, steps, workspace), *pages.facts(db, workspace), *sessions(db, workspace, None, "", 1 << 31)]
+    return [
+        *_records(db, CachedStep, steps, workspace),
+        *pages.facts(db, workspace),
+        *sessions(db, workspace, None, "", 1 << 31),
+    ]
 
 
 def branch(db: DuckDBPyConnection, session_id: str, turn_id: str) -> list[tuple[Turn, list[Message]]]:

@@ -46,6 +46,8 @@ class DuckStore:
         self._open: _OpenStore | None = None
         self._lookup: tuple[set[int], asyncio.Task[list[CachedStep]]] | None = None
         self._unindexed = 0
+        self._no_wiki: dict[str, object] = {}
+        """Workspaces found to have none, each with the journal's `sessions` of that moment."""
 
     @cached_property
     def recall(self) -> Recall:
@@ -55,6 +57,8 @@ class DuckStore:
 
     async def write(self, *records: Record) -> None:
         batch = Batch.of(records)
+        if batch.facts:
+            self._no_wiki = {}
         await self._call(lambda store: store.append(batch))
         if len(batch.entries) > 1:  # An import. A turn writes one at a time.
             self._unindexed += sum(bool(entry.message.content) for entry in batch.entries)
@@ -112,7 +116,13 @@ class DuckStore:
         return await self._read(lambda db: rows.steps(db, keys))
 
     async def facts(self, workspace: str) -> list[Fact]:
-        return await self._read(lambda db: pages.facts(db, workspace))
+        # Every new session asks, and should not wait for the database to open only to hear of nothing.
+        empty, moment = self._no_wiki, await self._call(lambda store: store.journal.sessions())
+        if empty.get(workspace) is moment:
+            return []
+        if not (found := await self._read(lambda db: pages.facts(db, workspace))):
+            empty[workspace] = moment
+        return found
 
     async def spending(self, session_id: str | None = None) -> list[Spending]:
         return await self._read(lambda db: rows.spending(db, session_id))

@@ -7,7 +7,7 @@ small file of pointers to the store's records, so the server can tell without th
 import hashlib
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -41,9 +41,20 @@ def update(data_dir: str, notebook: Path, add: Iterable[Pointer] = (), drop: Ite
 
 
 def rename(data_dir: str, old: Path, new: Path) -> None:
-    for file in list(Path(data_dir, "reviews").glob("*.json")):
-        with suppress(OSError, ValueError):
-            path = Path(json.loads(file.read_bytes())["notebook"])
+    for path in _notebooks(data_dir):
+        with suppress(OSError):
             if path.is_relative_to(old):
                 update(data_dir, moved(path, old, new), load(data_dir, path))
-                file.unlink()
+                _file(data_dir, path).unlink()
+
+
+def forget(data_dir: str, turns: Container[str]) -> None:
+    for path in _notebooks(data_dir):
+        if gone := [pointer for pointer in load(data_dir, path) if pointer[0] in turns]:
+            update(data_dir, path, drop=gone)
+
+
+def _notebooks(data_dir: str) -> Iterator[Path]:
+    for file in list(Path(data_dir, "reviews").glob("*.json")):
+        with suppress(OSError, ValueError):
+            yield Path(json.loads(file.read_bytes())["notebook"])

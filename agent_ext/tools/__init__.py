@@ -17,6 +17,8 @@ MODULES = (
     "database",
     "web",
     "dialogue",
+    "guidance",
+    "memory",
 )
 
 

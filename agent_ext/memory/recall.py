@@ -1,0 +1,124 @@
+"""Finding messages again. The index is brought up to date when it is asked, and never by a turn."""
+
+from __future__ import annotations
+
+import asyncio
+import sqlite3
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ..api import Found, Hit, MemoryQuery
+from ..errors import AgentError, ConfigError
+from ..interfaces import Embedder
+from . import feed, index, vectors
+from .search import Bounds, Search
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+T = TypeVar("T")
+
+MEANING_SECONDS = 20.0
+"""How long a search waits for vectors."""
+
+
+class Recall:
+    def __init__(
+        self,
+        path: Path,
+        read: Callable[[Callable[[DuckDBPyConnection], Any]], Awaitable[Any]],
+        patience: float,
+    ) -> None:
+        self.path, self._read, self._patience = path, read, patience
+        self._codes = vectors.Codes()
+        self._following, self._embedding = asyncio.Lock(), asyncio.Lock()
+
+    async def _use(self, job: Callable[..., T], *arguments: Any) -> T:
+        def use() -> T:
+            with index.opened(self.path, self._patience) as db:
+                return job(db, *arguments)
+
+        return await asyncio.to_thread(use)
+
+    async def catch_up(self) -> None:
+        """In slices, between which others can use the database."""
+        async with self._following:
+            if not self.path.exists():
+                await self._read(lambda db: None)  # The store makes the directory.
+            while news := await self._read(partial(feed.after, start=await self._use(index.mark))):
+                await self._use(index.apply, news)
+
+    async def vacuum(self) -> None:
+        await self.catch_up()
+        async with self._following:
+            await self._use(index.vacuum)
+
+    async def embed(
+        self, embedder: Embedder, workspace: str | None = None, while_: Callable[[], bool] = lambda: True
+    ) -> None:
+        """Make the vectors that are missing, or are another model's."""
+        tag = workspace and index.tag(workspace)
+        while while_():
+            async with self._embedding:
+                batch = await self._use(vectors.next_batch, embedder.name, tag)
+                if not batch:
+                    return
+                entries = await self._read(partial(feed.entries, numbers=batch.values()))
+                texts = [feed.searchable(entries[n].message) if n in entries else "" for n in batch.values()]
+                made = await embedder.embed(texts)
+                await self._use(vectors.put, embedder.name, batch, made)
+
+    async def search(self, query: MemoryQuery, bounds: Bounds, embedder: Embedder | None = None) -> Found:
+        if query.by == "meaning" and not embedder:
+            raise ConfigError(
+                "Search by meaning needs the setting `memory.embeddings`; in privacy mode, a local model. "
+                "Search by keyword instead."
+            )
+        await self.catch_up()
+        vector: vectors.Vector = ()
+        notice, ranked = "", query.by != "recency" and bool(query.q.strip())
+        if embedder and ranked and query.by != "keyword":
+            vector, notice = await self._meaning(query, bounds.workspace, embedder)
+
+        def search(db: sqlite3.Connection) -> dict[int, float]:
+            db.execute("BEGIN")
+            if not ranked:
+                return Search(db, query, bounds).latest()
+            model, codes = embedder.name if embedder else "", vectors.Codes()
+            if vector:
+                codes = self._codes = self._codes.current(db, model, index.tag(bounds.workspace))
+            return Search(db, query, bounds).best(model, vector, codes)
+
+        scores = await self._use(search)
+        entries = await self._read(partial(feed.entries, numbers=scores))
+        hits = [
+            Hit(e.session_id, m.content, score, e.turn_id, m.role, e.created, m.name, feed.calls(m))
+            for number, score in scores.items()
+            if (e := entries.get(number)) and (m := e.message)
+        ]
+        return Found(hits, notice)
+
+    async def _meaning(
+        self, query: MemoryQuery, workspace: str, embedder: Embedder
+    ) -> tuple[vectors.Vector, str]:
+        """The query's vector, and what the search will miss."""
+        vector: vectors.Vector = ()
+        waiting, why = partial(self._use, vectors.waiting, embedder.name, index.tag(workspace)), ""
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(MEANING_SECONDS):
+                    (vector,) = await embedder.embed([query.q])
+                    if not await waiting():
+                        return vector, ""
+                    await self.embed(embedder, workspace)
+        except AgentError as error:
+            if query.by == "meaning" and not vector:
+                raise
+            why = f" {error}"
+        if not vector:
+            return (), f"Nothing was searched by meaning.{why or f' {embedder.name} is not ready yet.'}"
+        left = await waiting()
+        return vector, f"Messages that can't be found by meaning yet: {left:,}.{why}" if left else ""

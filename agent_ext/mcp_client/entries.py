@@ -1,5 +1,6 @@
 """Servers as the faces give and see them, and the ones that are saved."""
 
+import re
 import shlex
 import threading
 from collections.abc import Mapping
@@ -75,8 +76,7 @@ def transport(entry: McpServerSettings) -> Transport:
 def target(entry: McpServerSettings) -> str:
     if transport(entry) == "stdio":
         return shlex.join([entry.command, *entry.args])
-    start, slashes, rest = entry.url.partition("?")[0].partition("//")
-    return start + slashes + rest.rpartition("@")[2]
+    return re.sub(r"(?<=//)[^/]*@|\?.*", "", entry.url)
 
 
 def check(entry: McpServerSettings) -> None:

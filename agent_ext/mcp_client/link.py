@@ -22,13 +22,30 @@ from . import entries
 from .questions import Questions
 from .servers import Server
 from .stdio import MAX_MESSAGE, Child
-from .tools import listing, tools_of
+from .tools import listing, mended, tools_of
 
 # This module is imported in a thread; anyio would import its backend on the event loop.
 import_module("anyio._backends._asyncio")
 
 T = TypeVar("T")
 _CHANGES = types.ToolListChangedNotification | types.PromptListChangedNotification
+
+
+class _Bounded(httpx2.AsyncByteStream):
+    """The SDK limits events, but not a plain response."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        room = MAX_MESSAGE
+        async for chunk in self._stream:
+            if (room := room - len(chunk)) < 0:
+                raise AgentError(f"It sent a message of over {MAX_MESSAGE:,} bytes.")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
 
 
 class Link:
@@ -45,6 +62,7 @@ class Link:
             # That would run the server's schemas, with their regular expressions, on the event loop.
             validate_tool_results=False,
             cache=None,
+            middleware=[mended],
         )
 
     async def hold(self) -> None:
@@ -77,7 +95,7 @@ class Link:
             prompts = await listing(client.list_prompts, "prompts") if offers.prompts else []
             if (found := (tools, prompts, bool(offers.resources))) != known:
                 self._server.listed(self, await asyncio.to_thread(tools_of, self._server, *found))
-            known, self._refusal = found, ""
+            known = found
             deadline.reschedule(None)
             await self._changed.wait()
             deadline.reschedule(asyncio.get_running_loop().time() + seconds)
@@ -112,7 +130,9 @@ class Link:
         except (TimeoutError, RequestTimeoutError):
             raise ToolError(f"`{name}` gave no answer in {seconds:g} s (limits.command_seconds).") from None
         except MCPError as error:
-            raise ToolError(f"`{name}` answered: {self._server.said(str(error), 4000)}") from None
+            raise ToolError(
+                f"`{name}` failed: {self._server.said(f'{error} {self._refusal}', 4000)}"
+            ) from None
 
     def _end(self) -> None:
         self._over = True
@@ -152,9 +172,13 @@ class Link:
 
         async def note(response: httpx2.Response) -> None:
             """The SDK leaves the status out of its errors."""
-            if response.is_error:
+            if response.request.method == "POST" or entries.transport(entry) == "sse":
                 advice = "`headers`" if response.status_code in (401, 403) else "`url` and `transport`"
-                self._refusal = f"It answered HTTP {response.status_code}. Check its {advice}."
+                self._refusal = (
+                    f"It answered HTTP {response.status_code}. Check its {advice}." * response.is_error
+                )
+            if "text/event-stream" not in response.headers.get("content-type", ""):
+                response.stream = _Bounded(response.stream)
 
         return httpx2.AsyncClient(
             headers=entry.headers,

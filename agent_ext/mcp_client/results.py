@@ -1,4 +1,4 @@
-"""What a server answers, as text and images."""
+"""What a server answers, as text and images. A child process imports this, so it does without the SDK."""
 
 import asyncio
 import base64
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from mcp import types
 
 from .. import documents
 from ..errors import ToolError
@@ -18,22 +17,18 @@ from ..outputs import MAX_IMAGES
 from ..secrets import Secrets
 from ..tools.reading import parsed
 
-Answer = types.CallToolResult | types.ReadResourceResult | types.GetPromptResult
 
-
-async def result_of(answer: Answer, secrets: Secrets, stopped: threading.Event) -> ToolResult:
+async def result_of(answer: Any, secrets: Secrets, stopped: threading.Event) -> ToolResult:
+    """Of a tool call, a resource or a prompt."""
     parts: list[str] = []
     images: list[Image] = []
     room = MAX_IMAGES
     for block in _blocks(answer):
-        kind, data = (
-            getattr(block, "mime_type", None) or "",
-            getattr(block, "data", getattr(block, "blob", "")),
-        )
-        if isinstance(block, types.ResourceLink):
-            parts.append(f"[resource {block.uri}: {block.description or block.name}]")
-        elif hasattr(block, "text"):
-            parts.append(block.text)
+        kind = getattr(block, "mime_type", None) or ""
+        data = getattr(block, "data", getattr(block, "blob", None))
+        if data is None:
+            link = hasattr(block, "name") and f"[resource {block.uri}: {block.description or block.name}]"
+            parts.append(link or getattr(block, "text", block))
         elif kind.startswith(("image/", "application/pdf")) and (room := room - 1) >= 0:
             document = await _document(data, stopped)
             images += [document.image] if document.image else []
@@ -46,13 +41,18 @@ async def result_of(answer: Answer, secrets: Secrets, stopped: threading.Event) 
     return ToolResult(text, tuple(images), bool(getattr(answer, "is_error", False)))
 
 
-def _blocks(answer: Answer) -> list[Any]:
-    blocks: list[Any]
-    if isinstance(answer, types.GetPromptResult):
-        blocks = [b for m in answer.messages for b in (types.TextContent(text=f"[{m.role}]"), m.content)]
-    else:
-        blocks = answer.contents if isinstance(answer, types.ReadResourceResult) else answer.content
+def _blocks(answer: Any) -> list[Any]:
+    said = [block for m in getattr(answer, "messages", ()) for block in (f"[{m.role}]", m.content)]
+    blocks = [*said, *getattr(answer, "contents", ()), *getattr(answer, "content", ())]
     return [getattr(block, "resource", block) for block in blocks]
+
+
+def _read(path: Path) -> documents.Document:
+    from PIL import ImageFile
+
+    # Like a browser, pass over a wrong checksum in an image's metadata.
+    ImageFile.LOAD_TRUNCATED_IMAGES = True
+    return documents.read(path, "It")
 
 
 async def _document(data: str, stopped: threading.Event) -> documents.Document:
@@ -61,7 +61,7 @@ async def _document(data: str, stopped: threading.Event) -> documents.Document:
         path = Path(folder, "content")
         try:
             await asyncio.to_thread(lambda: path.write_bytes(base64.b64decode(data)))
-            return await parsed(partial(documents.read, path, "It"), "It", stopped)
+            return await parsed(partial(_read, path), "It", stopped)
         except (ToolError, ValueError):
             return documents.Document("text", "[an image or a PDF that can't be read, left out]")
 

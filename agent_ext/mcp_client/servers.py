@@ -47,9 +47,10 @@ class Server:
         return text if len(text) <= limit else f"{text[:limit]}…"
 
     def start(self) -> None:
-        if self._task is None and not self.entry.disabled:
+        if not (self._task or self._closed or self.entry.disabled):
             self._patience = time.monotonic() + self.settings.limits.mcp_wait_seconds
             self._task = asyncio.create_task(self._keep())
+            self._task.add_done_callback(lambda _: self._settled.set())
 
     async def settle(self) -> None:
         """Wait for the first attempt, while it is young."""
@@ -87,12 +88,13 @@ class Server:
             await asyncio.sleep(pause)
             pause = min(pause * 2, LONGEST_PAUSE)
 
-    async def close(self) -> None:
-        self._settled.set()
+    def stop(self) -> set[asyncio.Task[None]]:
+        """From any thread, as a face may be the first to read new settings. Returns what is left to await."""
         self._closed = True
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
+        if self._task is None:
+            return set()
+        self._task.get_loop().call_soon_threadsafe(self._task.cancel)
+        return {self._task}
 
     def view(self, set_in: str = "") -> entries.McpServerView:
         return entries.McpServerView(
@@ -144,19 +146,20 @@ class Servers:
         if (old := self.named.get(name)) is None:
             raise NotFound(f"There is no MCP server `{name}`; `/mcp` lists them.")
         new = self.named[name] = Server(old.entry, old.settings, old.secrets)
-        self._drop([old])
         # The new process may need a port or a lock that the old one holds.
-        await asyncio.wait(self._closing)
-        if self.named.get(name) is new:
-            new.start()
+        await self._end([old])
+        new.start()
 
     def _drop(self, servers: Iterable[Server]) -> None:
+        self._closing = {task for task in self._closing if not task.done()}
         for server in servers:
-            self._closing.add(task := asyncio.create_task(server.close()))
-            task.add_done_callback(self._closing.discard)
+            self._closing |= server.stop()
 
-    async def close(self) -> None:
-        self._drop(self.named.values())
-        self.named = {}
+    async def _end(self, servers: Iterable[Server]) -> None:
+        self._drop(servers)
         if self._closing:
             await asyncio.wait(self._closing)
+
+    async def close(self) -> None:
+        servers, self.named = self.named, {}
+        await self._end(servers.values())

@@ -45,6 +45,20 @@ async def listing(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]
     return found
 
 
+async def mended(message: Any, send: Callable[[Any], Awaitable[Json]]) -> Json:
+    """Middleware, since the SDK refuses a whole list for one tool whose schema is amiss."""
+    answer = await send(message)
+    if message.method == "tools/list":
+        for tool in answer.get("tools", ()):
+            tool.pop("outputSchema", None)
+            schema = tool["inputSchema"] if isinstance(tool.get("inputSchema"), dict) else {}
+            parts, required = schema.get("properties", {}), schema.get("required", [])
+            sound = isinstance(parts, dict) and all(isinstance(part, dict) for part in parts.values())
+            sound &= isinstance(required, list) and all(isinstance(name, str) for name in required)
+            tool["inputSchema"] = schema | {"type": "object"} if sound else _outline(schema)
+    return answer
+
+
 def tools_of(
     server: Server, tools: list[types.Tool], prompts: list[types.Prompt], resources: bool
 ) -> dict[str, Tool]:

@@ -188,11 +188,12 @@ def test_a_child_is_replayed_with_its_parent(model, lead):
     assert (again.text, again.replayed, len(model.requests)) == ("42", True, 3)
 
 
-def test_children_run_code_under_a_busy_cell(model, notebook):
+def test_children_ask_and_run_code_under_a_busy_cell(model, notebook):
     code = [call("run_code", code="total += 1"), "added"]
-    cast(model, go=[both(), "ok"], one=code, two=code)
+    cast(model, go=[both(), "ok"], one=code, two=[code[0], call("ask_user", question="Unit?"), "{}"])
     notebook.run("total = 40")
-    cell = notebook.run("%%agent --yes --tools delegate,run_code\ngo")
+    cell = notebook.run("%%agent --tools delegate,run_code,ask_user\ngo", answers=["s", "euros"])
+    assert last(of(model, "go")[-1]) == "euros" and "Sub-agent agent-2: Unit?" in cell.prompts[1]
     assert cell.status == "ok" and ": started, with mock/m" in str(cell.outputs)
     assert "42" in str(notebook.run("total").outputs)
 

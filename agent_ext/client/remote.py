@@ -35,7 +35,7 @@ class RemoteClient(Client):
         self.base_url: str = self._info["base_url"]
         self.token: str = self._info["token"]
 
-    def _connect(self) -> http.client.HTTPConnection:
+    def connection(self) -> http.client.HTTPConnection:
         if self._info["sock"]:
             connection = http.client.HTTPConnection("localhost")
             connection.sock = socket.socket(socket.AF_UNIX)
@@ -61,7 +61,7 @@ class RemoteClient(Client):
         }
         data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
         try:
-            connection = self._connect()
+            connection = self.connection()
             connection.request(method, f"{self.base_url}agent/api/v1/{path}", data, headers)
             response = connection.getresponse()
             if response.status < 300:

@@ -59,9 +59,11 @@ class Completion(InCell, frozen=True, kw_only=True):
     """There is no default: nobody's typing is sent to a model that they did not pick for it."""
 
 
-class Waiting(Struct, frozen=True):
+class Waiting(Struct, frozen=True, omit_defaults=True):
     kernel_id: str
     request: events.Request
+    client: str = ""
+    """The outside agent that waits, where no cell does."""
 
 
 class Requests(Struct, frozen=True):
@@ -162,13 +164,13 @@ async def _ask_once(
 
 @route("GET", "requests")
 async def waiting_requests(engine: Engine) -> Requests:
-    """The approvals and questions that busy cells wait on. Buttons show these, never an output's own text."""
+    """What busy cells and outside agents wait to be told. Buttons show these, never an output's text."""
     return Requests(
         [
-            Waiting(run.calling_kernel, request)
+            Waiting(run.calling_kernel or "", request, run.client)
             for run in engine.runs
             for request, _ in run.pending.values()
-            if run.calling_kernel and request.kind in ("approval", "question")
+            if (run.calling_kernel or run.client) and request.kind in ("approval", "question")
         ]
     )
 

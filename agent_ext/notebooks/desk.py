@@ -24,6 +24,7 @@ from .pending import Pointer
 
 BRIEF_WAIT = 0.2
 SHOWN = 4_000
+SEEN = "agent_ext.cells"
 
 
 class Journal(Protocol):
@@ -80,7 +81,7 @@ class Desk:
 
     def seen(self, document: Document) -> dict[str, str]:
         """Each cell's source, as the model last read or wrote it."""
-        seen: dict[Document, dict[str, str]] = self.state.setdefault("agent_ext.cells", {})
+        seen: dict[Document, dict[str, str]] = self.state.setdefault(SEEN, {})
         return seen.setdefault(document, {})
 
     def mark(self, notebook: Notebook, id: str, count: int | None = None) -> Json:
@@ -120,7 +121,7 @@ class Desk:
     def forget(self) -> None:
         """For a model that no longer has the turns in which it was told these."""
         self.state.pop("agent_ext.focus", None)
-        self.state.pop("agent_ext.cells", None)
+        self.state.pop(SEEN, None)
 
     async def whereabouts(self) -> str:
         """The active cell and the selection, if they differ from what the model was last told."""

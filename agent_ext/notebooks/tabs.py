@@ -32,6 +32,14 @@ class Tabs:
         """Where the user is in it, as its tab last said."""
         return None
 
+    def active(self, within: Path) -> str | None:
+        """The notebook that the user was last in, by its path under the server's root, if it lies there."""
+        return None
+
+    def alert(self) -> bool:
+        """Have every tab show the requests that wait. False if there is no tab."""
+        return False
+
     def tell(self, path: Path, news: Literal["saved", "reviews"]) -> None:
         """Have every tab that shows it catch up with its file, or with the changes to review."""
 

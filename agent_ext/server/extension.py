@@ -14,6 +14,7 @@ from traitlets import Dict
 
 from ..errors import ConfigError
 from . import page
+from .mcp import Endpoint, McpHandler, McpSocket
 from .rest import RestHandler
 from .tabs import BrowserTabs, TabSocket
 
@@ -37,10 +38,13 @@ class AgentExtension(ExtensionApp):
         )
         self._load_magics_in(self.serverapp.kernel_manager)
         self._tabs = BrowserTabs(self.serverapp, self.overrides)
+        self._mcp = Endpoint(self.engine)
 
     def initialize_handlers(self) -> None:
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
         handlers += [*page.HANDLERS, (r"tabs/([\w-]{1,64})", TabSocket, {"tabs": self._tabs})]
+        mcp = {"endpoint": self._mcp}
+        handlers += [("mcp/?", McpHandler, mcp), ("mcp/lines", McpSocket, mcp)]
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
@@ -92,5 +96,6 @@ class AgentExtension(ExtensionApp):
 
     async def stop_extension(self) -> None:
         self._tabs.close()
+        self._mcp.close()
         if self._engine and self._engine.done() and not self._engine.exception():
             await self._engine.result().close()

@@ -50,6 +50,7 @@ class Shown:
 class BrowserTab:
     socket: TabSocket | None = None
     notebooks: dict[Path, Shown] = field(default_factory=dict)
+    active: Path | None = None
     used: float = 0.0
     lost: bool = False
     """It dropped, and didn't come back in time."""
@@ -111,6 +112,17 @@ class BrowserTabs(Tabs):
         tab = max((tab for tab in self._showing(path) if tab.socket), key=lambda tab: tab.used, default=None)
         return tab.notebooks[path].focus if tab else None
 
+    def active(self, within: Path) -> str | None:
+        tabs = [tab for tab in self._tabs.values() if not tab.lost and tab.active in tab.notebooks]
+        tab = max(tabs, key=lambda tab: tab.used, default=None)
+        inside = tab and tab.active and tab.active.is_relative_to(within)
+        return tab.notebooks[tab.active].path if tab and tab.active and inside else None
+
+    def alert(self) -> bool:
+        for tab in self._tabs.values():
+            tab.send(b'{"news": "requests"}')
+        return any(tab.socket for tab in self._tabs.values())
+
     def tell(self, path: Path, news: Literal["saved", "reviews"]) -> None:
         for tab in self._showing(path):
             tab.send(json.dumps({"news": news, "path": tab.notebooks[path].path}).encode())
@@ -143,6 +155,7 @@ class BrowserTabs(Tabs):
         state, returned = json.loads(text), tab.socket is not socket
         known = set() if returned else set(tab.notebooks)
         tab.notebooks = {self._real(shown["path"]): Shown(**shown) for shown in state["notebooks"]}
+        tab.active = self._real(state["active"]) if state.get("active") else None
         tab.socket, tab.lost = socket, False
         tab.used = time.monotonic() if state["focused"] else tab.used
         if tab.timer:
@@ -185,6 +198,7 @@ class BrowserTabs(Tabs):
         if data.get("action") == "rename":
             old, new = self._real(data["source_path"]), self._real(data["path"])
             for tab in self._tabs.values():
+                tab.active = tab.active and moved(tab.active, old, new)
                 for path in [path for path in tab.notebooks if path.is_relative_to(old)]:
                     shown = tab.notebooks[moved(path, old, new)] = tab.notebooks.pop(path)
                     shown.path = moved(

@@ -12,7 +12,14 @@ import { connect } from '../server';
 import { completionProvider } from './completion';
 import { installOffer } from './install';
 import { decorateOutputs, isFixable } from './outputs';
-import { answerByKey, REQUEST, RequestRenderer, Requests, showStrayRequests } from './requests';
+import {
+  answerByKey,
+  REQUEST,
+  RequestRenderer,
+  Requests,
+  showOutsideRequests,
+  showStrayRequests,
+} from './requests';
 
 const ID = 'agent-ext:assist';
 const OFF = 'Off';
@@ -50,6 +57,7 @@ function activate(
 ): void {
   const client = connect(app);
   const requests = new Requests(client, languages);
+  showOutsideRequests(requests);
   let settings: ISettingRegistry.ISettings | undefined;
   const loaded = registry.load(ID).then(values => (settings = values));
   const setting = (name: string) => String(settings?.composite[name] ?? '').trim();

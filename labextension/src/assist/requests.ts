@@ -5,6 +5,7 @@ import { Signal } from '@lumino/signaling';
 import { Widget } from '@lumino/widgets';
 import type { Answer, Decision, RequestEvent } from '../chat/api';
 import type { Client } from '../chat/client';
+import { REQUESTS_WAIT } from '../notebook/socket';
 import { button, card, element, field, row } from './dom';
 
 export const REQUEST = 'application/vnd.agent-ext.request+json';
@@ -18,7 +19,7 @@ const LABELS: Record<string, string> = {
 
 /** What busy cells wait on, as the server tells it. An output only names a request, as anyone can write one. */
 export class Requests {
-  waiting: { kernel_id: string; request: RequestEvent }[] = [];
+  waiting: { kernel_id: string; request: RequestEvent; client?: string }[] = [];
   readonly changed = new Signal<this, void>(this);
   private timer?: number;
   private queue = Promise.resolve();
@@ -148,6 +149,22 @@ export function showStrayRequests(panel: NotebookPanel, requests: Requests): voi
   panel.sessionContext.iopubMessage.connect((_, { content }) => {
     if ((content as { data?: Record<string, unknown> }).data?.[REQUEST]) void requests.refresh(true);
   }, banner);
+}
+
+/** What outside agents wait on floats over everything, as neither a notebook nor the panel need be in view. */
+export function showOutsideRequests(requests: Requests): void {
+  const banner = element('div', { className: 'agent-assist-banner agent-assist-outside jp-ThemedContainer' });
+  requests.changed.connect(() => {
+    const shown = cardsIn(banner);
+    for (const { client, request } of requests.waiting) {
+      if (!client || shown.delete(request.id)) continue;
+      const text = `${client.replace(/^mcp:/, '')} (over MCP) calls ${request.name}. ${request.text}`;
+      document.body.append(...(banner.isConnected ? [] : [banner]));
+      banner.append(requests.card({ ...request, text }));
+    }
+    shown.forEach(card => card.remove());
+  });
+  document.addEventListener(REQUESTS_WAIT, () => void requests.refresh());
 }
 
 /** A key approves only what is on screen: otherwise its first press scrolls there. */

@@ -4,7 +4,7 @@ import { INotebookTracker, type NotebookPanel } from '@jupyterlab/notebook';
 import { transport } from '../server';
 import { OpenNotebook } from './open';
 import type { Reviews } from './reviews';
-import { TabSocket } from './socket';
+import { REQUESTS_WAIT, TabSocket } from './socket';
 
 /** Other drives hold files that the server doesn't have. */
 const SERVER_DRIVES = ['', 'RTC'];
@@ -23,9 +23,14 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
   }
 
   const socket = new TabSocket(serverSettings, {
-    state: () => ({ focused: document.hasFocus(), notebooks: [...open.values()].map(({ state }) => state) }),
+    state: () => ({
+      focused: document.hasFocus(),
+      active: tracker.currentWidget?.context.localPath,
+      notebooks: [...open.values()].map(({ state }) => state),
+    }),
     answer: async (path, question) => (await at(path)?.answer(question)) ?? { stale: true },
     news(path, news) {
+      if (news === 'requests') return void document.dispatchEvent(new Event(REQUESTS_WAIT));
       const notebook = at(path);
       if (notebook) void (news === 'saved' ? notebook.catchUp() : showReviews(notebook));
     },
@@ -33,6 +38,9 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
   const soon = () => socket.announceSoon();
   window.addEventListener('focus', soon);
   window.addEventListener('blur', soon);
+  tracker.currentChanged.connect(() => socket.announce());
+  // An outside agent may need the user's approval with no notebook open.
+  socket.announce();
 
   async function follow(panel: NotebookPanel): Promise<void> {
     const { context, content } = panel;

@@ -4,11 +4,13 @@ import { UUID } from '@lumino/coreutils';
 import type { Question } from './open';
 
 const REMEMBERED = 50;
+/** An event on the document: the server says that an outside agent waits for the user. */
+export const REQUESTS_WAIT = 'agent-ext:requests-wait';
 
 export interface Listener {
   state(): object;
   answer(path: string, question: Question): Promise<object>;
-  news(path: string, news: 'saved' | 'reviews'): void;
+  news(path: string, news: 'saved' | 'reviews' | 'requests'): void;
 }
 
 const json = (value: object) =>

@@ -1,0 +1,172 @@
+"""Serves MCP behind Jupyter's authentication. The SDK is imported when the first client comes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jupyter_core.utils import ensure_async
+from jupyter_server.auth.decorator import ws_authenticated
+from jupyter_server.base.handlers import APIHandler, JupyterHandler
+from jupyter_server.base.websocket import WebSocketMixin
+from tornado import web
+from tornado.iostream import StreamClosedError
+from tornado.websocket import WebSocketClosedError, WebSocketHandler
+
+from ..errors import AgentError
+
+if TYPE_CHECKING:
+    from ..engine.core import Engine
+    from ..protocols.mcp_server import McpServer
+    from ..protocols.outsiders import Terms
+
+
+class Endpoint:
+    server: McpServer
+
+    def __init__(self, engine: Callable[[], Awaitable[Engine]]) -> None:
+        self._engine = engine
+        self._ready = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def _run(self) -> None:
+        """The SDK's sessions live in a task group, which one task must hold open."""
+        try:
+            engine = await self._engine()
+            module = await asyncio.to_thread(import_module, "agent_ext.protocols.mcp_server")
+            self.server = module.McpServer(engine)
+            self.http = self.server.over_http()
+            async with self.http.run():
+                self._ready.set()
+                await asyncio.Future()
+        finally:
+            self._ready.set()
+
+    async def admit(self, handler: JupyterHandler) -> Terms:
+        allowed = handler.authorizer.is_authorized(handler, handler.current_user, "execute", "agent")
+        if not await ensure_async(allowed):
+            raise web.HTTPError(403, "You need the `execute` permission on `agent`.")
+        self._task = self._task or asyncio.create_task(self._run())
+        await self._ready.wait()
+        if self._task.done():
+            self._task.result()
+        from ..protocols.outsiders import Terms
+
+        given = handler.get_query_argument
+        terms = Terms(given("workspace", None, False), given("scope", None), given("approve", "") == "true")
+        try:
+            self.server.check(terms)
+        except AgentError as error:
+            raise web.HTTPError(error.status, "%s", error) from None
+        return terms
+
+    def close(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+
+class McpHandler(APIHandler):
+    """Streamable HTTP: each request goes to the SDK as an ASGI call."""
+
+    def initialize(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._gone = asyncio.Event()
+        self._unread = [self.request.body]
+        self._type = "application/json"
+
+    def on_connection_close(self) -> None:
+        self._gone.set()
+
+    def compute_etag(self) -> None:
+        return None
+
+    def write_error(self, status_code: int, **kwargs: Any) -> None:
+        """Clients show the message only of a JSON-RPC error."""
+        error = kwargs.get("exc_info", [None] * 2)[1]
+        message = error.get_message() if isinstance(error, web.HTTPError) else None
+        if status_code == 403 and not self.current_user:
+            message = "Send the Jupyter server's token, as `Authorization: Bearer TOKEN`."
+        self.finish(
+            {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message or self._reason}}
+        )
+
+    @web.authenticated
+    async def get(self) -> None:
+        terms = await self._endpoint.admit(self)
+        from ..protocols.mcp_server import Visit
+
+        headers = self.request.headers.get_all()
+        scope = {
+            "type": "http",
+            "method": self.request.method,
+            "path": self.request.path,
+            "query_string": b"",
+            "headers": [(name.lower().encode(), value.encode("latin-1")) for name, value in headers],
+            "visit": Visit(terms, self._gone),
+        }
+        await self._endpoint.http.handle_request(scope, self._receive, self._send)
+        self.finish(set_content_type=self._type)
+
+    post = delete = get
+
+    async def _receive(self) -> dict[str, Any]:
+        if self._unread:
+            return {"type": "http.request", "body": self._unread.pop()}
+        await self._gone.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message: Mapping[str, Any]) -> None:
+        if message["type"] == "http.response.start":
+            self.set_status(message["status"])
+            for name, value in message["headers"]:
+                self.set_header(name.decode(), value)
+            self.set_header("X-Accel-Buffering", "no")
+            self._type = dict(message["headers"]).get(b"content-type", self._type)
+        else:
+            self.write(message.get("body", b""))
+        with suppress(StreamClosedError):
+            await self.flush()
+
+
+class McpSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
+    """The lines of the stdio transport, one a message, as `jupyter agent mcp` relays them."""
+
+    def initialize(self, endpoint: Endpoint) -> None:
+        self._endpoint = endpoint
+        self._lines = _Lines(self)
+
+    @ws_authenticated
+    async def get(self) -> None:
+        self._terms = await self._endpoint.admit(self)
+        await super().get()
+
+    def open(self, *args: str, **kwargs: str) -> None:
+        super().open(*args, **kwargs)
+        self._serving = asyncio.create_task(self._endpoint.server.serve_lines(self._terms, self._lines))
+        self._serving.add_done_callback(lambda _: self.close())
+
+    def on_message(self, message: str | bytes) -> None:
+        self._lines.heard.put_nowait(message)
+
+    def on_close(self) -> None:
+        self._lines.heard.put_nowait(None)
+
+
+class _Lines:
+    def __init__(self, socket: McpSocket) -> None:
+        self._socket = socket
+        self.heard: asyncio.Queue[str | bytes | None] = asyncio.Queue()
+
+    async def __aiter__(self) -> AsyncIterator[str]:
+        while (line := await self.heard.get()) is not None:
+            yield line if isinstance(line, str) else line.decode(errors="replace")
+
+    async def write(self, line: str) -> None:
+        with suppress(WebSocketClosedError):
+            await self._socket.write_message(line)
+
+    async def flush(self) -> None:
+        return None

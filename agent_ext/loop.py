@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from . import events
 from .errors import ContextOverflow, ProviderError
-from .interfaces import Model, Trimmer
+from .interfaces import Model
 from .messages import Message, Stretch, ToolCall, ToolResult, Usage, unanswered
 from .records import Status
 
@@ -41,6 +41,11 @@ class Cache(Protocol):
 
     def keep(self, reply: Message) -> Message:
         """Note the live reply to the messages that were last not recalled."""
+
+
+class Window(Protocol):
+    async def fit(self, model: Model, stretch: Stretch, overflowed: bool) -> Message | None:
+        """A compaction, if the conversation is too long, or the service said so, and something can go."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +81,7 @@ class Loop:
     stretch: Stretch
     conversation: Conversation
     prepare: Callable[[ToolCall], Awaitable[Prepared]]
-    trim: Trimmer
+    window: Window | None
     emit: Emit
     max_rounds: int
     max_tokens: int | None = None
@@ -85,6 +90,8 @@ class Loop:
     cache: Cache | None = None
     check: Callable[[str], Awaitable[str]] | None = None
     """Says what is wrong with a final answer, if anything."""
+    spent: Callable[[], Usage] | None = None
+    """What counts against `max_tokens`, where other loops share it."""
 
     text: str = ""
     """The latest thing that the model said."""
@@ -105,7 +112,8 @@ class Loop:
                 self.emit(events.Steer.of(message))
             if not steering and (ending := await self._ending(reply, results)):
                 return ending
-            if self.max_tokens and self.usage.total_tokens >= self.max_tokens:
+            spent = self.spent() if self.spent else self.usage
+            if self.max_tokens and spent.total_tokens >= self.max_tokens:
                 return "limit", f"Stopped at the limit of {self.max_tokens:,} tokens (limits.run_tokens)."
         return "limit", f"Stopped at the limit of {self.max_rounds} rounds (limits.rounds). Ask me to go on."
 
@@ -167,19 +175,23 @@ class Loop:
         return reply
 
     async def _query(self, draft: Draft) -> Message:
-        compacted = False
+        overflowed = False
+        await self._compact()
         while True:
             began = time.perf_counter()
             try:
                 reply = await self.model.provider.reply(self.stretch, self.conversation.messages, draft)
             except ProviderError as error:
-                if isinstance(error, ContextOverflow) and not compacted:
-                    compacted = True
-                    await self._compact(error)
+                if isinstance(error, ContextOverflow) and not overflowed:
+                    overflowed = True
+                    if not await self._compact(overflowed):
+                        advice = "Shorten the message, or pick a model with a larger context."
+                        raise ContextOverflow(f"{error} {advice}") from None
                 elif self.fallback:
                     self.model, self.fallback = await self.fallback(), None
                     self.stretch = replace(self.stretch, model=self.model.name)
                     draft.retry(f"{error} Going on with {self.model.name}.")
+                    await self._compact()
                 else:
                     raise
             else:
@@ -190,16 +202,13 @@ class Loop:
     def _stamp(self, reply: Message) -> Message:
         return replace(reply, model=self.model.name, stretch=self.stretch.id)
 
-    async def _compact(self, error: ContextOverflow) -> None:
-        before = self.conversation.messages
-        kept = await self.trim(before)
-        if list(kept) == list(before):
-            raise ContextOverflow(f"{error} Shorten the message, or pick a model with a larger context.")
-        text = "The conversation outgrew the model's context, so older parts were left out of it."
-        # Signed thinking vouches for the messages before it, which have just changed.
-        unsigned = tuple(replace(message, native=None, stretch="") for message in kept)
-        await self.conversation.add(Message("compaction", text, kept=unsigned))
-        self.emit(events.Compaction(text))
+    async def _compact(self, overflowed: bool = False) -> bool:
+        compaction = await self.window.fit(self.model, self.stretch, overflowed) if self.window else None
+        if compaction:
+            self.usage += compaction.usage or Usage()
+            await self.conversation.add(compaction)
+            self.emit(events.Compaction(compaction.content))
+        return compaction is not None
 
     async def _say(self, reply: Message, streamed: bool = True) -> None:
         self.text = reply.content or self.text

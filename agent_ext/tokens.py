@@ -2,7 +2,7 @@
 
 import string
 
-_LIGHT = (string.ascii_letters + " ").encode()
+_LIGHT = (string.ascii_lowercase + " ").encode()
 _DIGITS = string.digits.encode()
 
 

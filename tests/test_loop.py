@@ -199,9 +199,8 @@ async def test_stopping_mid_tool_leaves_each_call_a_result(model, home, tmp_path
 def test_an_overflow_is_compacted_and_tried_once_more(model, home, tmp_path, api):
     configure(home / "jupyter_config_dir", model.url, api)
     overflow = Reply(status=400, error="prompt is too long: more than the maximum context length")
-    model.script(
-        Reply("old " * 500, reasoning="a"), Reply("recent", reasoning="b"), overflow, "fits", "reloaded"
-    )
+    model.script(Reply("old " * 500, reasoning="a"), Reply("recent", reasoning="b"), overflow)
+    model.script("# Summary\nA greeting.", "fits", "reloaded")
     agent = Agent(workspace=tmp_path, scope="ask", session="s")
     agent.run("first")
     agent.run("second")

@@ -16,20 +16,27 @@ from ..errors import AgentError, BadRequest, ConfigError, Refused, RunFailed
 from ..harness import audit
 from ..harness.approvals import Approvals
 from ..harness.gate import Gate
-from ..harness.trimming import halve
+from ..harness.policy import Verdict
 from ..interfaces import Model
 from ..loop import Loop
 from ..mcp_client import search
 from ..messages import Message, Stretch, ToolCall, well_formed
 from ..records import Call, Status, Turn, new_id
-from ..tooling import Tool
+from ..tooling import Action, Tool
+from ..wiki import Page, quoted
+from ..workspace import Workspace
+from . import remembering
 from .briefing import Briefing, brief, situation
+from .guide import Guide, session_pack
 from .imported import imported
 from .job import Job
 from .prompting import CODE_ONLY, PRIVATE, system_prompt
 from .replay import Replay
 from .runs import Run, explain
+from .summarising import holds_data
+from .team import Team
 from .typed import TypedAnswer
+from .window import Window
 
 EARLIER_TURNS = "Privacy mode is on, so the model doesn't see the turns from before it."
 
@@ -42,6 +49,10 @@ class TurnRunner:
         self.scope = job.setup.scope(self.scope_name)
         self.typed = None if job.prompt.output is None else TypedAnswer(job, job.prompt.output)
         self.replay: Replay | None = None
+        self.team = Team(self)
+        self._recalled: list[Page] = []
+        self._task = ""
+        self._untitled = not job.conversation.session.title
         self._imported: dict[str, Tool] = {}
         self._missing: list[str] = []
 
@@ -50,24 +61,29 @@ class TurnRunner:
         job, conversation = self.job, self.conversation
         if not self.prompt.message.strip():
             raise BadRequest("The message is empty. Write what you want the agent to do.")
-        if not job.place.notebook:
+        if not (job.place.notebook or self.team.depth):
             job.setup.workspaces.admit(job.workspace.root)
+        self.guide = await self._guide()
+        if self.guide.pack.scope:
+            self.scope_name = self.guide.pack.narrow(self.scope_name or job.settings.scope)
+            self.scope = job.setup.scope(self.scope_name)
         if "execute" in self.scope.effects and not self.prompt.code_only:
             self._imported, self._missing = await imported(job, self._picked())
         tools, model = self._tools(), await self._model()
+        self.tools = tools
         await self._find_place()
-        exposed = job.private and any(
-            m.role == "user" and "private" not in m.details for m in conversation.messages
-        )
+        exposed = job.private and holds_data(conversation.messages)
         if exposed:
             conversation.known.clear()
             job.overflow.clear()
+        self._recalled = await remembering.recalled(job, model)
         briefing = await self._brief()
+        self._task = briefing.message.content
         reader = job.setup.uploads.reader(self.run.session_id)
         if reader and self.scope.offers(reader) and not job.private:
             tools[reader.name] = reader
         self.replay = self._replay(model, briefing)
-        loop = self._loop(model, tools)
+        loop = self.loop = self._loop(model, tools)
         caller = self.prompt.caller
         turn = Turn(
             id=self.run.id,
@@ -82,20 +98,32 @@ class TurnRunner:
         self._announce(model, briefing, "read_attachment" in tools)
         if exposed:
             self.run.emit(events.Compaction(EARLIER_TURNS))
+        if self._recalled:
+            self.run.emit(events.Notice(remembering.shown(self._recalled)))
+        if self._untitled and not self.replay:
+            remembering.entitle(job, self._task)
         conversation.run = self.run
         self.run.begin(partial(self._work, loop, turn))
         return self.run
+
+    async def _guide(self) -> Guide:
+        return await Guide.gather(self.job, await session_pack(self.job))
+
+    def policy(self, tool: str, action: Action, workspace: Workspace) -> Verdict:
+        return (self.job.parts.policy or self.scope.policy)(tool, action, workspace)
 
     def _picked(self) -> Sequence[str] | None:
         prompt, own = self.prompt, self.job.parts.tools
         if prompt.call:
             return () if prompt.call.name in [tool.name for tool in own] else (prompt.call.name,)
-        return prompt.tools if prompt.tools is not None else self.conversation.session.tools
+        names = prompt.tools if prompt.tools is not None else self.conversation.session.tools
+        return self.guide.picks if names is None else names
 
     def _tools(self) -> dict[str, Tool]:
         prompt, own = self.prompt, self.job.parts.tools
         tools = self.job.setup.offer(self.scope, self._picked(), own, reading=prompt.code_only)
         tools |= self._imported
+        tools = tools if prompt.call else self.guide.fit(tools, self.scope, picked=self._picked() is not None)
         allowed = self.job.setup.workspaces.allowed_tools(self.job.workspace.root)
         return {
             name: tool for name, tool in tools.items() if allowed is None or name in allowed or tool in own
@@ -127,7 +155,8 @@ class TurnRunner:
             return await brief(self.job)
         demands = [CODE_ONLY * self.prompt.code_only, self.typed.shape.instruction if self.typed else ""]
         try:
-            return await brief(self.job, *await situation(self.job), *demands)
+            around = [*await situation(self.job), *await self.guide.context(self.tools)]
+            return await brief(self.job, quoted(self._recalled), *around, *demands)
         except BaseException:
             # The model was told none of it after all.
             self.conversation.known.clear()
@@ -149,26 +178,28 @@ class TurnRunner:
             prompt.caller.before if prompt.caller else {}
         )
         defined = {name: outline for name, outline in variables.items() if outline}
-        depends = [f"settings: {settings}", *briefing.depends]
+        depends = [f"settings: {settings}", *briefing.depends, *self.guide.depends]
         return Replay(prompt.replay, self.conversation, job.workspace, defined, briefing.message, depends)
 
     def _loop(self, model: Model, tools: dict[str, Tool]) -> Loop:
         job, settings, root = self.job, self.job.settings, self.job.workspace.root
-        additions = self.scope.guidance, PRIVATE * job.private, settings.system_prompt
+        additions = self.scope.guidance, PRIVATE * job.private, settings.system_prompt, *self.guide.system
         system = job.secrets.redact(well_formed(system_prompt(root, job.language, bool(tools), *additions)))
         if hidden := search.deferred(tools):
             tools = tools | search.stand_ins(hidden)
         specs = tuple(tool.spec for name, tool in tools.items() if name not in hidden)
-        policy = job.parts.policy or self.scope.policy
+        family = self.team.family
         gate = Gate(
             job,
             tools,
-            Approvals(job, policy, self.conversation.grants, job.setup.grants, self.replay),
+            Approvals(
+                job, self.policy, self.conversation.grants, job.setup.grants, self.replay, family.asking
+            ),
             self.run.emit,
             job.parts.audit or job.setup.audit,
             AuditEntry(audit.user(), model.name, self.run.session_id, self.run.id, str(root)),
             job.hooks,
-            [job.journal.watch],
+            [job.journal.watch, family.take_turns],
         )
         spare = settings.fallback_model not in ("", model.name)
         return Loop(
@@ -178,12 +209,13 @@ class TurnRunner:
             ),
             self.conversation,
             lambda call: gate.prepare(search.unwrapped(call) if hidden else call),
-            job.parts.trimmer or halve,
+            None if self.prompt.call else Window(job, self._task),
             self.run.emit,
             max_rounds=self.prompt.max_rounds or settings.limits.rounds,
             max_tokens=settings.limits.run_tokens,
             fallback=partial(job.setup.catalog.model, settings.fallback_model, root) if spare else None,
             cache=self.replay,
+            spent=lambda: family.head.usage,
             check=self.typed.check if self.typed else None,
         )
 
@@ -193,17 +225,19 @@ class TurnRunner:
         about = model.name, model.context_window, tuple(briefing.attached.listed), in_tab
         self.run.emit(events.AgentStart(self.run.session_id, briefing.message.content, *about))
         notices = briefing.notices(job, vision=model.vision, pageable=pageable)
-        news = [
-            text for text in (model.notice, *self._missing) if text and text not in self.conversation.told
-        ]
+        once = model.notice, *self._missing, *self.guide.notices
+        news = [text for text in once if text and text not in self.conversation.told]
         self.conversation.told.update(news)
         for notice in news + notices:
             self.run.emit(events.Notice(notice))
 
     async def _work(self, loop: Loop, turn: Turn) -> events.AgentEnd:
+        self.job.notes.update(guide=self.guide, team=self.team)
         status, why = await self._outcome(loop)
         self.run.stopping = True
-        usage = replace(loop.usage, seconds=time.perf_counter() - self._began)
+        await _uninterrupted(self.team.close())
+        del self.job.notes["guide"], self.job.notes["team"]
+        usage = replace(self.team.usage, seconds=time.perf_counter() - self._began)
         try:
             await _uninterrupted(self._close(loop, replace(turn, status=status, error=why, usage=usage)))
         except AgentError as error:
@@ -213,7 +247,11 @@ class TurnRunner:
             # A file system's clock is coarser than ours.
             files = await asyncio.to_thread(workspaces.downloads, turn.session_id, turn.created - 0.02)
         output = self.typed.value if self.typed and status == "done" else None
-        replayed = bool(self.replay and not self.replay.went_live)
+        replayed = not self.team.went_live
+        if status == "done" and not replayed:
+            remembering.after_run(self.job)
+            if self._untitled and self.replay:
+                remembering.entitle(self.job, self._task)
         return events.AgentEnd(status, loop.text, usage, why, tuple(files), output, replayed)
 
     async def _outcome(self, loop: Loop) -> tuple[Status, str]:
@@ -249,6 +287,8 @@ class TurnRunner:
                 self.run.emit(events.Steer(message.content))
         cached = self.replay.finish() if self.replay and turn.status == "done" else []
         await self.conversation.store.write(turn, *cached)
+        if not self.team.depth:
+            await self.guide.settle(turn.status, not self.team.went_live)
 
 
 @dataclass(frozen=True)
@@ -270,7 +310,7 @@ class _OneCall:
             )
         if last.is_error:
             raise RunFailed(last.content)
-        return Message("assistant", last.content)
+        return Message("assistant", last.content if last.content.strip() else "Done.")
 
 
 async def _uninterrupted(work: Awaitable[None]) -> None:

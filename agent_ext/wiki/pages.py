@@ -95,15 +95,16 @@ class Wiki:
 
     def filed(self, new: Iterable[Fact]) -> list[Fact]:
         """Each on the page that its title names, unless its session has already put it there."""
-        known = {(f.page, f.session_id, key(f.text)) for page in self.pages.values() for f in page.facts}
-        filed = []
+        filed: list[Fact] = []
+        known: set[tuple[str, str, str]] = set()
         for position, fact in enumerate(new):
             title, text = one_line(fact.title, TITLE_CHARACTERS), one_line(fact.text, FACT_CHARACTERS)
             page = self._names.get(key(title), key(title))
-            if page in self.pages and key(title) == page:
+            if page in self.pages:
+                known.update((page, f.session_id, f.text) for f in self.pages[page].facts)
                 # A page that the user renamed keeps its new title.
-                title = self.pages[page].title
-            if title and text and (mark := (page, fact.session_id, key(text))) not in known:
+                title = self.pages[page].title if key(title) == page else title
+            if title and text and (mark := (page, fact.session_id, text)) not in known:
                 known.add(mark)
                 filed.append(replace(fact, page=page, title=title, text=text, position=position))
         return filed

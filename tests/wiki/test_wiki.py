@@ -1,11 +1,14 @@
 """Pages, recall, consolidation and the user's hold on them."""
 
+import asyncio
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from agent_ext import Agent
 from agent_ext.errors import BadRequest, Conflict, NotFound
+from agent_ext.memory import DuckStore
 from agent_ext.records import Fact
 from agent_ext.tokens import tokens
 from agent_ext.wiki import Wiki, graph, summaries
@@ -64,6 +67,17 @@ def test_a_summary_that_ends_after_its_session_was_deleted_leaves_nothing(desk):
     late = Fact(workspace=str(desk.workspace), page="p", title="Late", text="words", session_id=session)
     desk.client.submit(desk.client.engine.store.write(late)).result()
     assert not desk.pages()
+
+
+def test_a_page_from_another_process_is_seen_by_one_that_found_the_wiki_empty(tmp_path):
+    async def check():
+        ours, theirs = DuckStore(tmp_path), DuckStore(tmp_path)
+        assert await ours.facts("w") == await ours.facts("w") == []
+        await theirs.write(fact := Fact(workspace="w", page="p", title="T", text="words"))
+        assert await ours.facts("w") == [fact]
+        await asyncio.gather(ours.close(), theirs.close())
+
+    asyncio.run(check())
 
 
 def test_idle_consolidation_is_opt_in_and_asks_only_about_a_changed_wiki(desk):

@@ -27,7 +27,7 @@ class Echo:
 def row_of(request):
     return (
         next(m for m in request["messages"] if m["role"] == "user")["content"]
-        .split("data:\n")[1]
+        .split("<row>\n")[1]
         .split("\n</")[0]
     )
 

@@ -1,6 +1,7 @@
 """One prompt for each of many rows, each in a conversation of its own that is not kept."""
 
 import asyncio
+import dataclasses
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -28,9 +29,19 @@ THROTTLED_TRIES = 5
 class _RowStore:
     """Of a row, only the cached replies and their usage are stored."""
 
-    def __init__(self, store: Store) -> None:
-        self._store, self.steps = store, store.steps
+    def __init__(self, store: Store, is_cached: Callable[[str], bool]) -> None:
+        self._store, self._is_cached = store, is_cached
         self._spent: list[Entry] = []
+        self._begun = False
+
+    async def steps(
+        self, workspace: str, *, key: str | None = None, after: str | None = None
+    ) -> list[CachedStep]:
+        """A query must first take in the rows just written, so one for each new row would treble its cost."""
+        opening, self._begun = not self._begun, True
+        if opening and key and not self._is_cached(key):
+            return []
+        return await self._store.steps(workspace, key=key, after=after)
 
     async def write(self, *records: Record) -> None:
         for record in records:
@@ -105,6 +116,7 @@ class Batch:
         self._setup, self._store = self._engine.setup, self._engine.store
         if self._setup.settings.privacy or self._parts.private:
             raise BadRequest("`map` sends each row to the model, which privacy mode forbids.")
+        self._is_cached = await self._store.openings(self._session.workspace)
         running: set[asyncio.Task[None]] = set()
 
         async def one(index: int, row: str) -> None:
@@ -143,11 +155,11 @@ class Batch:
             return events.AgentEnd(
                 "failed", "", Usage(), f"The row has more than {MAX_MESSAGE:,} characters."
             )
-        prompt, spent = replace(self._prompt, context=f"The row, which is data:\n{row}"), Usage()
+        parts, spent = dataclasses.replace(self._parts, row=row), Usage()
         for _ in range(THROTTLED_TRIES):
-            conversation = Conversation(self._session, cast(Store, _RowStore(self._store)))
+            conversation = Conversation(self._session, cast(Store, _RowStore(self._store, self._is_cached)))
             conversation.grants, conversation.state = self._grants, self._state
-            job = Job(self._setup, self._engine.host, conversation, prompt, Place(), self._parts)
+            job = Job(self._setup, self._engine.host, conversation, self._prompt, Place(), parts)
             job.run = run = _RowRun(self._session.id)
             run.on_throttle = self._throttled
             try:

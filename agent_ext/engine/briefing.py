@@ -41,8 +41,9 @@ async def brief(job: Job, *context: str) -> Briefing:
         return job.secrets.redact(well_formed(text))
 
     prompt, replaced = job.prompt, await _replaced(job)
-    text = await job.hook("before_prompt", prompt.message)
-    pointers = [clean(await _point_at(job, name)) for name in mentions(text)]
+    row = "" if job.parts.row is None else f"\n\n<row>\n{job.parts.row}\n</row>"
+    text = await job.hook("before_prompt", prompt.message + row)
+    pointers = [clean(await _point_at(job, name)) for name in mentions(prompt.message if row else text)]
     before = replaced.details.get("attachments", ())
     files = prompt.attachments or [attachment["id"] for attachment in before]
     attached = await job.setup.uploads.attach(Context(job), job.run.session_id, files)

@@ -39,8 +39,8 @@ class _Returned(msgspec.Struct):
         self.entries += [record for record in records if isinstance(record, Entry)]
         self.cached += [record for record in records if isinstance(record, CachedStep)]
 
-    async def steps(self, workspace: str, **_: object) -> list[CachedStep]:
-        return []
+    async def openings(self, workspace: str) -> Callable[[str], bool]:
+        return lambda key: False
 
 
 @dataclass(frozen=True)

@@ -112,7 +112,10 @@ class Chat:
     def converse(self) -> None:
         view = msgspec.convert(self._client.call("GET", f"sessions/{self._id}"), SessionView)
         self._greet(view)
-        commands = {f"/{c['name']}": c["description"] for c in self._client.call("GET", "tools")["commands"]}
+        commands = {
+            f"/{c['name']}": c["description"]
+            for c in self._client.call("GET", f"tools?session={self._id}")["commands"]
+        }
         reader: PromptSession[str] = PromptSession(
             [("bold ansicyan", "> ")],
             multiline=True,
@@ -174,6 +177,8 @@ def main(options: argparse.Namespace) -> int:
     finally:
         if not (chat.used or options.session or options.resume is not None):
             client.call("DELETE", f"sessions/{id}")
+        # At exit it would be too late for work that needs a thread.
+        client.submit(client.engine.close_session(id)).result()
     if chat.used:
         print(paint(f"To go on: jupyter agent chat --resume {id[: sessions.SHORT]}", DIM))
     return 0

@@ -42,12 +42,14 @@ def code(text: str, language: str) -> str:
 
 
 def wrapped(text: str, width: int) -> str:
-    """A word that is too long, such as an address, stays whole."""
-    lines = (
-        wcwidth.wrap(line, max(width, 8), break_long_words=False, break_on_hyphens=False)
-        for line in text.split("\n")
-    )
-    return "\n".join("\n".join(pieces) for pieces in lines)
+    """An address stays whole, so that it can be opened."""
+    lines: list[str] = []
+    for line in text.split("\n"):
+        breaks: Any = "ascii" if "://" in line else "unicode"
+        lines += wcwidth.wrap(
+            line, max(width, 8), line_break=breaks, break_long_words=False, break_on_hyphens=False
+        ) or [""]
+    return "\n".join(lines)
 
 
 def _inline(tokens: list[Json]) -> str:

@@ -8,7 +8,7 @@ import wcwidth
 
 from .. import events
 from ..client import asking
-from ..client.lines import call_line, last_line
+from ..client.lines import call_line, child_line, last_line
 from ..messages import visible
 from .rendering import Pieces, code, render, wrapped
 from .terminal import CYAN, DIM, RED, YELLOW, columns, paint, styled
@@ -75,6 +75,8 @@ class Screen:
                 self._result(event)
             case events.Notice() | events.Compaction():
                 self.print(paint(wrapped(visible(event.text), columns()), YELLOW), "notice")
+            case events.ChildEvent() if line := child_line(event):
+                self.print(paint(f"  {_fitted(line, columns() - 3)}", DIM), "tool")
             case events.AgentEnd():
                 self.markdown(self._pieces.rest())
                 if event.error:
@@ -95,7 +97,7 @@ class Screen:
         self.print(f"{mark} {_fitted(call_line(call) if call else end.name, columns() - 3)}", "tool")
         text = end.details.get("withheld", {}).get("text", end.text)
         diff = "" if end.call_id in self._previewed else end.details.get("diff", "")
-        lines = (diff or text).strip("\n").splitlines()
+        lines = (diff or text).strip("\n").splitlines()[2 if diff.startswith("--- ") else 0 :]
         most = SHOWN_LINES if diff or end.call_id in self._previewed else 3
         shown = [
             wcwidth.clip(visible(line[:1000]).expandtabs(4), 0, columns() - 3)
@@ -115,12 +117,12 @@ class Screen:
         return asking.ask(request, self._read)
 
     def _read(self, prompt: str) -> str:
-        text, _, question = visible(prompt).rpartition("\n")
-        self.print(wrapped(text, columns()))
+        text, _, question = visible(prompt).rstrip(": ").rpartition("\n")
+        self.print(f"{wrapped(text, columns())}\n{paint(wrapped(question, columns()), YELLOW)}")
         with suppress(ImportError):
             import termios
 
             # What was typed before the question was shown is no answer to it.
             termios.tcflush(sys.stdin, termios.TCIFLUSH)
-        print(paint(question, YELLOW), end="", flush=True)
+        print(paint("> ", YELLOW), end="", flush=True)
         return input()

@@ -110,7 +110,8 @@ def _export(options: argparse.Namespace) -> None:
 def _import(options: argparse.Namespace) -> int:
     """Add sessions from our own files, Codex's, or lines of role and content"""
     client, failed = local.shared(), False
-    importer = Importer(client.engine, options.workspace)
+    setup = client.engine.setup
+    importer = Importer(client.engine.store, setup.workspaces.find(options.workspace), setup.secrets)
     for name in options.files:
         try:
             with sys.stdin.buffer if name == "-" else Path(name).expanduser().open("rb") as file:

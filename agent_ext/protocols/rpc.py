@@ -7,6 +7,7 @@ import socket
 import stat
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
 
@@ -58,6 +59,13 @@ class _Params:
             raise msgspec.ValidationError(f"`{name}`: {error}") from None
 
 
+def _plugins() -> list[Json]:
+    return [
+        {"name": point.name, "module": point.value, "version": point.dist and point.dist.version}
+        for point in entry_points(group="agent_ext.plugins")
+    ]
+
+
 class Service:
     """The methods. All connections share one session, unless a call names another in the workspace."""
 
@@ -92,9 +100,9 @@ class Service:
                 await routes.change_session(engine, id, api.SessionChange(model=model))
                 return await self._state(id)
             case "tools":
-                return await routes.catalogue(engine)
+                return await routes.catalogue(engine, id)
             case "plugins":
-                return await routes.find("GET", "plugins").function(engine)
+                return {"plugins": await asyncio.to_thread(_plugins)}
             case "messages":
                 return {"messages": (await routes.read_session(engine, id)).messages}
             case "session_list":

@@ -1,10 +1,17 @@
+import argparse
 import json
+import os
+import re
+import socket
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pexpect
+import pytest
 
+from agent_ext.cli import COMMANDS, main
 from tests.model_server import Reply
 
 COMMAND = [str(Path(sys.executable).with_name("jupyter")), "agent"]
@@ -62,3 +69,74 @@ def test_doctor_names_what_is_wrong(home, tmp_path):
     assert "FAIL  model" in done.stdout and "ok    database" in done.stdout
     (home / "jupyter_config_dir" / "agent.yaml").write_text("modle: a/b")
     assert "line 1: unknown key `modle`" in agent(tmp_path, "doctor").stdout
+
+
+def test_run_takes_standard_input_as_the_prompt_or_beside_it(model, tmp_path):
+    model.default = "ok \x1b[2J"
+    for arguments in ([], ["sum this", "--stdin"]):
+        done = subprocess.run(
+            [*COMMAND, "run", *arguments], cwd=tmp_path, capture_output=True, input=b"3,4\n"
+        )
+        assert done.stdout == b"ok \\x1b[2J\n"
+    alone, beside = (request["messages"][-1]["content"] for request in model.requests)
+    assert alone.endswith("3,4") and "3,4" in beside and beside.endswith("sum this")
+
+
+def test_run_leaves_a_silent_pipe_and_still_asks_at_the_terminal(model, tmp_path):
+    model.script(TOUCH, "Done.")
+    os.mkfifo(tmp_path / "pipe")
+    terminal = pexpect.spawn("sh", ["-c", '"$@" run go <>pipe', "sh", *COMMAND], cwd=tmp_path, timeout=60)
+    terminal.expect("without standard input.*why not: ")
+    terminal.sendline("y")
+    terminal.expect("Done.")
+    assert terminal.wait() == 0 and (tmp_path / "made").exists()
+
+
+def test_sessions_are_imported_listed_exported_and_deleted(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("good").write_text(good := '{"role":"user","content":"hello \\u009b"}\n')
+    Path("bad").write_text('{"role": "user", "content": "lost"}\n{')
+    assert main(["sessions", "import", "bad", "absent", "good", "good", "--workspace", "."]) == 1
+    out, err = capsys.readouterr()
+    assert "bad: Line 2" in err and "absent: No such file" in err and "already in" in out
+    id = out[:8]
+    main(["sessions", "list"])
+    assert re.fullmatch(rf"ID .*\n{id} .* hello \\x9b\n", capsys.readouterr().out)
+    main(["sessions", "export", id, "--format", "messages"])
+    assert capsys.readouterr().out == good
+    assert [main(["sessions", "export", id, "-o", "copy"]) for _ in range(2)] == [0, 1]
+    assert [main(["sessions", "delete", id]) for _ in range(2)] == [0, 1]
+    assert main(["sessions", "import", "copy"]) == 0 and id in capsys.readouterr().out.splitlines()[-1]
+
+
+def test_serve_takes_its_token_from_the_environment_and_tidies_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_EXT_RPC_TOKEN", "sesame")
+    monkeypatch.chdir(tmp_path)
+    with (
+        subprocess.Popen([*COMMAND, "serve", "s"], stderr=subprocess.PIPE) as server,
+        socket.socket(socket.AF_UNIX) as peer,
+    ):
+        try:
+            assert b"Listening" in server.stderr.readline()
+            peer.connect("s")
+            peer.sendall(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+            assert b"authenticate" in peer.recv(1000)
+        finally:
+            server.terminate()
+        assert (server.stderr.read(), server.wait()) == (b"", 0)
+    assert not Path("s").exists()
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_reference_has_each_command_with_exactly_its_options(name):
+    def words(parser):
+        for action in parser._actions:
+            yield from (option for option in action.option_strings if option.startswith("--"))
+            for inner in action.choices.values() if isinstance(action.choices, dict) else ():
+                yield from words(inner)
+
+    import_module(f"agent_ext.cli.{name}").add_arguments(parser := argparse.ArgumentParser(add_help=False))
+    reference = (Path(__file__).parents[2] / "docs" / "cli.md").read_text("utf-8")
+    usage = re.search(rf"^## {name}\n\n```\n(.*?)```", reference, re.M | re.S)
+    assert usage, f"docs/cli.md needs a section `## {name}` that begins with its usage"
+    assert set(re.findall(r"--[a-z-]+", usage[1])) == set(words(parser)) - {"--help"}

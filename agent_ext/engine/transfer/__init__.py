@@ -1,7 +1,10 @@
 """Sessions to files, and files to sessions."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 from typing import Literal
 
 import msgspec
@@ -9,9 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...api import Name
-from ...errors import BadRequest
+from ...errors import AgentError, BadRequest, ToolError
+from ...interfaces import Store
+from ...memory import DuckStore
 from ...records import Entry, Session, Turn
 from ...secrets import Secrets
+from ...tools.child import Overrun, in_child
 from ..core import Engine
 from ..routing import route
 from . import codex, plain, transcript
@@ -19,6 +25,7 @@ from .admission import Admission
 from .transcript import Lines, Said, Transcript
 
 MAX_BYTES = 250_000_000
+_IN_PROCESS_BYTES = 500_000
 Format = Literal["agent", "codex", "messages"]
 _WRITERS = {"agent": transcript.write, "codex": codex.write, "messages": plain.write}
 _READERS = {"agent-ext": transcript.read, "session_meta": codex.read}
@@ -51,13 +58,13 @@ def _admit(data: bytes, workspace: str, secrets: Secrets) -> tuple[Session, list
 class Importer:
     """Asks the store what it has only once, as a question between two writes makes it catch up."""
 
-    def __init__(self, engine: Engine, workspace: str | None) -> None:
-        self._engine, self._workspace = engine, str(engine.setup.workspaces.find(workspace))
+    def __init__(self, store: Store, workspace: Path, secrets: Secrets) -> None:
+        self._store, self._workspace, self._secrets = store, str(workspace), secrets
         self._known: dict[str, Session] | None = None
 
     async def add(self, data: bytes) -> Imported:
-        store, secrets = self._engine.store, self._engine.setup.secrets
-        session, turns, entries = await asyncio.to_thread(_admit, data, self._workspace, secrets)
+        store = self._store
+        session, turns, entries = await asyncio.to_thread(_admit, data, self._workspace, self._secrets)
         if self._known is None:
             self._known = {known.id: known for known in await store.sessions(limit=1 << 31)}
         if session.id in self._known:
@@ -69,6 +76,16 @@ class Importer:
         await store.write(session, *turns, *entries)
         self._known[session.id] = session
         return Imported(session, len(entries), added=True)
+
+
+def _import_apart(data_dir: str, workspace: Path, secrets: Secrets, data: bytes) -> Imported:
+    store = DuckStore(Path(data_dir))
+    try:
+        return asyncio.run(Importer(store, workspace, secrets).add(data))
+    except AgentError as error:
+        raise ToolError(str(error)) from None
+    finally:
+        asyncio.run(store.close())
 
 
 def _export(format: Format, session: Session, turns: Sequence[Turn], entries: Sequence[Entry]) -> bytes:
@@ -93,4 +110,13 @@ async def export_session(engine: Engine, id: str, format: Format = "agent") -> b
 @route("POST", "sessions/import", "execute")
 async def import_session(engine: Engine, body: bytes, workspace: Name | None = None) -> Imported:
     """Add a session from the raw body: an export, a Codex session, or lines of `{"role", "content"}`."""
-    return await Importer(engine, workspace).add(body)
+    setup = engine.setup
+    directory = setup.workspaces.find(workspace)
+    if not _IN_PROCESS_BYTES < len(body) <= MAX_BYTES or engine.has_own_store:
+        return await Importer(engine.store, directory, setup.secrets).add(body)
+    # It is stored as one write, and encoding that holds the GIL.
+    work = partial(_import_apart, setup.settings.data_dir, directory, setup.secrets, body)
+    try:
+        return await in_child(work, 900, 8000, threading.Event())
+    except ToolError as error:
+        raise BadRequest(f"The import {error}." if isinstance(error, Overrun) else str(error)) from None

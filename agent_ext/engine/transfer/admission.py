@@ -1,6 +1,7 @@
 """Makes records of what may be a stranger's file: redacted, granting nothing, fit for any provider."""
 
 import binascii
+import hashlib
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypedDict
@@ -125,7 +126,7 @@ class Admission:
         if not re.fullmatch("[0-9a-f]{32}", id):
             # The same conversation in the same workspace is the same session, however its file was saved.
             prints = "".join(digest(msgspec.json.encode([m for m, _ in its])) for _, its in placed)
-            id = digest(well_formed(workspace + prints).encode()).ljust(32, "0")
+            id = hashlib.blake2b(well_formed(workspace + prints).encode(), digest_size=16).hexdigest()
         # Snapshots are found by a turn's id alone, so a file must not choose it.
         prefix = digest(id.encode())
         ids: dict[str | None, str] = {turn.id: f"{prefix}{n:08x}" for n, (turn, _) in enumerate(placed)}

@@ -105,7 +105,7 @@ class Screen:
         ]
         body = code("\n".join(shown), "diff") if diff else paint("\n".join(shown), DIM)
         more = [paint(f"… {len(lines) - most:,} more lines", DIM)] * (len(lines) > most)
-        for line in [*body.splitlines(), *more]:
+        for line in [*body.splitlines(), *more] if lines else ():
             self.print(f"  {line}", "tool")
 
     def ask(self, request: events.Request) -> events.Answer:

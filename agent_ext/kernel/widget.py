@@ -34,16 +34,21 @@ class ChatPanel(anywidget.AnyWidget):
         self._name = session
         self._link = connection.current()
         self._following: set[str] = set()
+        self._uploads: dict[str, list[bytes]] = {}
         self.on_msg(self._receive)
 
     def __repr__(self) -> str:
         return "ChatPanel()"
 
-    def _receive(self, _: object, request: Json, buffers: object) -> None:
+    def _receive(self, _: object, request: Json, buffers: list[bytes]) -> None:
         if request["action"] == "drop":
             return self._following.discard(request["id"])
         if request["action"] == "follow":
             self._following.add(request["id"])
+        if request["action"] == "piece":
+            self._uploads.setdefault(request["upload"], []).extend(buffers)
+            self.send({"id": request["id"]})
+            return None
         # The kernel must stay free: the engine sends it the agent's code.
         threading.Thread(target=self._reply, args=(request,), daemon=True).start()
         return None
@@ -56,7 +61,8 @@ class ChatPanel(anywidget.AnyWidget):
                 "error": str(error) or repr(error),
                 "status": getattr(error, "status", AgentError.status),
             }
-        self.send({"id": request["id"], **reply})
+        buffers = [reply.pop("value")] if isinstance(reply.get("value"), bytes) else None
+        self.send({"id": request["id"], **reply}, buffers)
 
     def _answer(self, request: Json) -> Any:
         link = self._link
@@ -65,9 +71,18 @@ class ChatPanel(anywidget.AnyWidget):
                 return (STATIC / f"{name}.js").read_text(encoding="utf-8")
             case {"action": "greet"}:
                 session_id = link.session_id(self._name) if self.session_id is None else self.session_id
-                return {"session_id": session_id or None, "kernel_id": link.kernel_id, "server": link.server}
+                return {
+                    "session_id": session_id or None,
+                    "kernel_id": link.kernel_id,
+                    "server": link.server,
+                    "directory": link.directory,
+                }
             case {"action": "call", "method": method, "path": path}:
                 return link.client.call(method, path, request.get("body"))
+            case {"action": "upload", "upload": upload, "path": path}:
+                return link.client.call("POST", path, b"".join(self._uploads.pop(upload, [])))
+            case {"action": "discard", "upload": upload}:
+                return bool(self._uploads.pop(upload, None))
             case {"action": "follow", "id": id, "run_id": run_id, "after": after}:
                 return self._relay(link.client, id, f"runs/{run_id}/events?after={after}")
         raise NotFound("The page asked for something that this widget lacks. Reload the page.")

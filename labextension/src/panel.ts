@@ -6,9 +6,12 @@ import {
 } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
 import { INotebookTracker } from '@jupyterlab/notebook';
+import { type Contents, ServerConnection } from '@jupyterlab/services';
 import { IStateDB } from '@jupyterlab/statedb';
+import type { MimeData } from '@lumino/coreutils';
 import { Widget } from '@lumino/widgets';
 import type { Prompt } from './chat/api';
+import type { Source } from './chat/attachments';
 import { type Host, INSERT_CELL, loadFrom } from './chat/host';
 import { agentIcon } from './icon';
 import { connect } from './server';
@@ -21,6 +24,39 @@ function insertCell(notebooks: INotebookTracker, source: string, cell_type: 'cod
   notebook.activeCellIndex = index;
   notebook.deselectAll();
   void notebook.scrollToItem(index);
+}
+
+const DRAGGED_PATHS = 'application/x-jupyter-icontents';
+
+async function onServer(contents: Contents.IManager, path: string): Promise<Source> {
+  const model = await contents.get(path, { content: false }).catch(() => undefined);
+  async function read() {
+    if (model?.type === 'directory') throw new Error('It is a folder. Attach the files in it.');
+    const url = await contents.getDownloadUrl(path);
+    const response = await ServerConnection.makeRequest(url, {}, contents.serverSettings);
+    if (!response.ok) throw new Error(`Jupyter can't read it (status ${response.status}).`);
+    return response.blob();
+  }
+  return { name: path.split('/').at(-1)!, size: model?.size ?? 0, read };
+}
+
+/** Lab's file browser drags with events of its own. */
+function acceptDrags(panel: Panel, contents: Contents.IManager): void {
+  async function handle(event: Event) {
+    const drag = event as Event & { mimeData: MimeData; proposedAction: string; dropAction: string };
+    const paths: string[] | undefined = drag.mimeData.getData(DRAGGED_PATHS);
+    if (!paths) return;
+    event.preventDefault();
+    event.stopPropagation();
+    drag.dropAction = drag.proposedAction;
+    panel.node.toggleAttribute('data-dropping', ['lm-dragenter', 'lm-dragover'].includes(event.type));
+    if (event.type !== 'lm-drop') return;
+    const chat = await panel.chat;
+    chat.attach(await Promise.all(paths.map(path => onServer(contents, path))));
+    chat.focus();
+  }
+  for (const type of ['dragenter', 'dragover', 'dragleave', 'drop'])
+    panel.node.addEventListener(`lm-${type}`, handle);
 }
 
 /** The chat's code loads when the panel is first shown. */
@@ -43,6 +79,8 @@ class Panel extends Widget {
   get chat() {
     return (this.mounted ??= this.mount());
   }
+
+  moved = () => void this.mounted?.then(chat => chat.moved());
 
   private async mount() {
     const [{ mount }, session] = await Promise.all([import('./chat'), this.lastSession()]);
@@ -95,6 +133,9 @@ function activate(
   const panel = new Panel(host, async () => sessionStorage.getItem(key) ?? state?.fetch(key));
   app.shell.add(panel, 'right', { rank: 50, type: 'Agent' });
   restorer?.add(panel, panel.id);
+  acceptDrags(panel, app.serviceManager.contents);
+  notebooks.currentChanged.connect(panel.moved);
+  notebooks.widgetAdded.connect((_, { context }) => context.pathChanged.connect(panel.moved));
 
   document.body.dataset[INSERT_CELL] = 'true';
   document.addEventListener(INSERT_CELL, event => {

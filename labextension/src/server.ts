@@ -6,7 +6,9 @@ import { rest } from './chat/rest';
 /** The engine in this Lab's server, reached with Lab's own token, cookies and XSRF header. */
 export function transport(app: JupyterFrontEnd): Transport {
   const settings = app.serviceManager.serverSettings;
-  return rest(settings.baseUrl, (url, init) => ServerConnection.makeRequest(url, init, settings));
+  return rest(settings.baseUrl, (url, init, via) =>
+    ServerConnection.makeRequest(url, init, via ? { ...settings, fetch: via as typeof fetch } : settings),
+  );
 }
 
 export const connect = (app: JupyterFrontEnd) => new Client(transport(app));

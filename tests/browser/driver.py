@@ -88,6 +88,8 @@ class Chat:
         self.turns = self.root.get_by_role("article")
         self.last = self.turns.last
         self.approval = self.root.get_by_role("group", name="Approval")
+        self.drafts = self.root.get_by_role("list", name="Files to attach").get_by_role("listitem")
+        self.workplace = self.root.get_by_role("button", name="Workspace: ")
 
     def button(self, name):
         return self.root.get_by_role("button", name=name, exact=True)
@@ -112,6 +114,25 @@ class Chat:
 
     def picker(self, name):
         return self.root.locator(f"[data-name={name}] > button")
+
+    def attach(self, **files):
+        """Pick files with the button, as `name_ext=bytes`, and wait until each is taken or refused."""
+        before = self.drafts.count()
+        with self.page.expect_file_chooser() as chooser:
+            self.button("Attach files").click()
+        chooser.value.set_files(
+            [{"name": name.replace("_", "."), "mimeType": "", "buffer": data} for name, data in files.items()]
+        )
+        self.uploaded(before + len(files))
+
+    def uploaded(self, count):
+        expect(self.drafts).to_have_count(count)
+        expect(self.drafts.get_by_role("progressbar")).to_have_count(0)
+
+    def download(self, name):
+        with self.page.expect_download() as download:
+            self.button(f"Download {name}").click()
+        return download.value.suggested_filename, download.value.path().read_bytes()
 
     def open_session(self, title):
         self.button("Sessions").click()
@@ -154,7 +175,7 @@ class Lab:
     def show_chat(self):
         if not self.chat.root.is_visible():
             self.command("agent:toggle")
-        expect(self.chat.input).to_be_visible()
+        expect(self.chat.button("New conversation")).to_be_visible()
         return self.chat
 
     def set_panel_width(self, width):

@@ -73,6 +73,7 @@ def test_a_question_is_answered_by_a_button_or_in_words(chat, model):
     chat.send("Report")
     chat.button("2026").click()
     expect(chat.last.get_by_role("img", name="done")).to_have_count(1)
+    expect(chat.last).to_contain_text("You answered: 2026")
     chat.root.get_by_label("Your answer").fill("All of them")
     chat.button("Answer").click()
     chat.finished()
@@ -86,6 +87,30 @@ def test_a_to_do_list_shows_without_unfolding(chat, model):
     chat.picker("Tools").click()
     chat.root.get_by_role("menuitemcheckbox", name=re.compile("^todo")).click()
     expect(chat.ask("Plan").get_by_role("listitem")).to_have_text(["Load", "Plot"])
+
+
+def test_one_click_carries_a_plan_out(chat, model):
+    write = ("write_file", {"path": "done.txt", "content": "x"})
+    model.script("1. Write it", Reply(calls=[("todo", {"steps": [{"text": "Write it"}]}), write]), "Done")
+    chat.ask("/scope plan")
+    expect(chat.picker("Scope")).to_have_text("plan")
+    expect(chat.button("Carry out the plan")).to_have_count(0)
+    chat.ask("Plan a file")
+    chat.button("Carry out the plan").click()
+    expect(chat.button("Download done.txt")).to_be_visible()
+    expect(card(chat, "todo").get_by_role("listitem")).to_have_text("Write it")
+    expect(chat.picker("Scope")).to_have_text("coding")
+    expect(chat.button("Carry out the plan")).to_have_count(0)
+
+
+def test_verify_reports_the_failing_cell_once_and_as_plain_text(lab, chat, model, folder):
+    lab.open_notebook(folder / "a.ipynb", "# *half*\n1 / 0", kernel=False)
+    chat.send("/verify")
+    chat.allow()
+    expect(chat.finished().get_by_text("a.ipynb fails at code cell 1 of 1")).to_have_count(1)
+    expect(chat.last.locator("pre")).to_contain_text(re.compile(r"^# \*half\*.*ZeroDivisionError", re.S))
+    expect(chat.button("What the model saw")).to_have_count(0)
+    assert not model.requests
 
 
 def test_undo_is_offered_once_for_a_turn_that_wrote_a_file(lab, chat, model, folder):

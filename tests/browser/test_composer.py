@@ -134,6 +134,16 @@ def test_at_completes_variables_and_files(lab, chat, folder):
     expect(chat.input).to_have_value('Plot @revenue from @"raw data/sales 2026.csv" ')
 
 
+def test_at_completes_a_cell_and_the_model_gets_its_source(lab, chat, model, folder):
+    model.script("It adds")
+    lab.open_notebook(folder / "a.ipynb", "first = 1", "second = 2\nneedle = second + 1", kernel=False)
+    chat.input.press_sequentially("Explain @cell:")
+    chat.root.get_by_role("option", name="second = 2").click()
+    expect(chat.input).to_have_value(re.compile(r"^Explain @cell:\S+ $"))
+    chat.ask(chat.input.input_value())
+    assert "needle = second + 1" in model.requests[0]["messages"][-1]["content"]
+
+
 def test_the_pickers_set_the_model_scope_and_tools(chat, model):
     model.script("One", "Two")
     chat.picker("Model").click()

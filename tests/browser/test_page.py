@@ -123,6 +123,9 @@ def test_behind_nginx_tokens_arrive_as_they_are_made_and_a_dropped_stream_resume
     last.set()
     expect(chat.finished()).to_contain_text("second last")
 
+    chat.attach(big_txt=b"x" * 1_100_000)
+    expect(chat.drafts).to_contain_text("A proxy in front of Jupyter refuses")
+
 
 def test_two_servers_of_one_user_both_chat_and_a_restart_mid_turn_is_explained(
     page_chat, context, server, model, folder, tmp_path

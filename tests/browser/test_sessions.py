@@ -58,6 +58,18 @@ def test_a_magics_session_is_continued_and_the_panel_catches_up_with_it(chat, mo
     expect(chat.turns).to_contain_text(["First answer", "Second answer", "Third answer"])
 
 
+def test_a_replayed_answer_is_marked(chat, server, model, folder):
+    model.script("Forty-two")
+    for title in ("Asked", "Asked again"):
+        session = server.api("POST", "sessions", {"workspace": folder.name})["id"]
+        server.api("POST", f"sessions/{session}/chat", {"message": "The answer?", "replay": "on"})
+        server.api("PATCH", f"sessions/{session}", {"title": title})
+    chat.open_session("Asked again")
+    expect(chat.last).to_contain_text(re.compile(r"Forty-two.*Replayed from \d{4}-\d\d-\d\d, mock/m", re.S))
+    chat.open_session("Asked")
+    expect(chat.last).not_to_contain_text("Replayed")
+
+
 def test_a_long_session_opens_at_its_end_and_scrolls_back_to_its_start(chat, server, model):
     model.default = "An answer\n\nof\n\nsome\n\nheight"
     stored_session(server, *(f"Question {n}." for n in range(25)))

@@ -58,6 +58,29 @@ def test_the_widget_continues_the_magics_session_in_its_kernel(first_cell, lab, 
     expect(chat.root.get_by_role("alert")).to_contain_text("There is no command /nonsense")
 
 
+def test_a_named_widget_with_no_server_attaches_and_downloads(lab, server, model, folder):
+    model.script(
+        "Named", Reply(calls=[("write_file", {"path": "out.txt", "content": "é"})]), "Written", "Read"
+    )
+    cells = ("%%agent --session report\nBegin", "from agent_ext import ChatPanel\nChatPanel('report')")
+    notebook = lab.open_notebook(folder / "w.ipynb", WITHOUT_SERVER, *cells)
+    lab.command("notebook:run-all-cells")
+    chat = Chat(notebook)
+    expect(chat.last).to_contain_text("Named")
+
+    session = server.api("POST", "sessions", {})["id"]
+    server.api("POST", f"sessions/{session}/chat", {"message": "A file for the widget"})
+    chat.open_session("A file for the widget")
+    assert chat.download("out.txt") == ("out.txt", "é".encode())
+
+    chat.button("New conversation").click()
+    # More than one WebSocket message may hold.
+    chat.attach(notes_txt=b"a needle\n" + b"and much hay around it\n" * 500_000)
+    expect(chat.ask("Read this").get_by_role("list", name="Attachments")).to_have_text("notes.txt")
+    assert b"a needle" in model.bodies[-1] and b"all 11,500,009 characters" in model.bodies[-1]
+    expect(chat.workplace).to_have_text(folder.name)
+
+
 def test_a_widget_holds_only_a_small_loader(notebook):
     notebook.run("from agent_ext import ChatPanel")
     assert int(notebook.value("len(str(ChatPanel().get_state()))")) < 3000

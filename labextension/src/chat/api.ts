@@ -9,6 +9,16 @@ export interface Image {
   data: string;
 }
 
+export interface Attachment {
+  id: string;
+  name: string;
+  kind: string;
+}
+
+export interface Upload extends Attachment {
+  warning: string;
+}
+
 export interface Usage {
   input_tokens: number;
   output_tokens: number;
@@ -25,6 +35,10 @@ export interface Details extends Json {
   /** On the stored message `/undo`: the turn that it undid. */
   undo?: string;
   todo?: { text: string; status: 'pending' | 'doing' | 'done' }[];
+  attachments?: Attachment[];
+  /** In privacy mode: the result, of which the model got only an outline. */
+  withheld?: { text: string; images: Image[] };
+  replayed?: { date: string; model: string };
 }
 
 export interface Message {
@@ -46,11 +60,15 @@ export interface SessionChange {
   model?: string | null;
   scope?: string | null;
   tools?: string[] | null;
+  /** Null follows the notebook. */
+  workspace?: string | null;
+  private?: boolean;
 }
 
 export interface Session extends Required<SessionChange> {
   id: string;
   workspace: string;
+  follows_notebook: boolean;
   name: string;
   updated: number;
 }
@@ -60,6 +78,7 @@ export interface SessionView extends Session {
   turns: { id: string; status: Status | 'running'; error: string; usage: Usage }[];
   run_id: string | null;
   context_window: number | null;
+  files: string[];
 }
 
 /** Where the user writes from. */
@@ -72,6 +91,7 @@ export interface Prompt extends Place {
   message: string;
   context?: string;
   images?: Image[];
+  attachments?: string[];
   replaces?: string;
   model?: string;
   scope?: string;
@@ -118,6 +138,33 @@ export interface Catalogue {
   scopes: (Item & { tools: string[] })[];
   default_scope: string;
   commands: Item[];
+  always_private: boolean;
+}
+
+export interface NamedWorkspace {
+  path: string;
+  name: string;
+  tools?: string[] | null;
+}
+
+export interface Workplace extends NamedWorkspace {
+  kind: 'picked' | 'notebook' | 'outputs';
+}
+
+export interface Grant {
+  workspace: string;
+  tool: string;
+  effects: string;
+  target: string;
+}
+
+export interface AuditEntry {
+  user: string;
+  time: number;
+  tool: string;
+  target: string;
+  decision: string;
+  outcome: string;
 }
 
 export interface Mention extends Item {
@@ -145,7 +192,14 @@ export interface RequestEvent {
 }
 
 export type RunEvent = { run_id: string; seq: number } & (
-  | { type: 'agent_start'; session_id: string; message: string; model: string; context_window: number | null }
+  | {
+      type: 'agent_start';
+      session_id: string;
+      message: string;
+      model: string;
+      context_window: number | null;
+      attachments: Attachment[];
+    }
   | { type: 'turn_start' | 'turn_end'; round: number }
   | { type: 'message_start' }
   | { type: 'message_delta' | 'reasoning_delta' | 'compaction' | 'notice'; text: string }
@@ -164,6 +218,7 @@ export type RunEvent = { run_id: string; seq: number } & (
       images: Image[];
       details: Details;
     }
-  | { type: 'steer' | 'error'; message: string }
-  | { type: 'agent_end'; status: Status; text: string; usage: Usage; error: string }
+  | { type: 'steer'; message: string; attachments: Attachment[] }
+  | { type: 'error'; message: string }
+  | { type: 'agent_end'; status: Status; text: string; usage: Usage; error: string; files: string[] }
 );

@@ -10,9 +10,13 @@ export class Refusal extends Error {
   }
 }
 
+export type Progress = (fraction: number) => void;
+
 /** A way to the engine: REST, or a widget's comm. */
 export interface Transport {
   call(method: string, path: string, body?: unknown): Promise<unknown>;
+  upload(path: string, file: Blob, onProgress: Progress, signal: AbortSignal): Promise<unknown>;
+  download(path: string): Promise<Blob>;
   /** Batches of a run's events after number `after`, until the run or the connection ends. */
   events(runId: string, after: number, signal?: AbortSignal): AsyncIterable<api.RunEvent[]>;
 }
@@ -38,7 +42,8 @@ export class Client {
   catalogue = () => this.call<api.Catalogue>('GET', 'tools');
 
   sessions = (q: string) => this.call<{ sessions: api.Session[] }>('GET', `sessions${query({ q })}`);
-  create = (place: api.Place & { name?: string }) => this.call<api.Session>('POST', 'sessions', place);
+  create = (place: api.Place & { name?: string; workspace?: string }) =>
+    this.call<api.Session>('POST', 'sessions', place);
   session = (id: string) => this.call<api.SessionView>('GET', `sessions/${id}`);
   change = (id: string, change: api.SessionChange) =>
     this.call<api.Session>('PATCH', `sessions/${id}`, change);
@@ -53,6 +58,24 @@ export class Client {
     this.call<api.SentRequests>('GET', `sessions/${id}/turns/${turnId}/request${query({ round })}`);
   mentions = (q: string, place: api.Place, session?: string) =>
     this.call<{ mentions: api.Mention[] }>('GET', `mentions${query({ q, ...place, session })}`);
+
+  uploadLimit = () => this.call<{ max_bytes: number }>('GET', 'uploads');
+  upload = (name: string, file: Blob, onProgress: Progress, signal: AbortSignal) =>
+    this.transport.upload(`uploads${query({ name })}`, file, onProgress, signal) as Promise<api.Upload>;
+  download = (name: string) =>
+    this.transport.download(`files/${name.split('/').map(encodeURIComponent).join('/')}`);
+
+  workplace = (of: api.Place & { session?: string; workspace?: string }) =>
+    this.call<api.Workplace>('GET', `workplace${query({ ...of })}`);
+  workspaces = () =>
+    this.call<{ workspaces: api.NamedWorkspace[]; outside_allowed: boolean }>('GET', 'workspaces');
+  addWorkspace = (workspace: api.NamedWorkspace) => this.call('POST', 'workspaces', workspace);
+  removeWorkspace = (name: string) => this.call('DELETE', `workspaces/${encodeURIComponent(name)}`);
+
+  grants = () => this.call<{ grants: api.Grant[] }>('GET', 'grants');
+  revoke = (grant: api.Grant) => this.call('POST', 'grants/revoke', grant);
+  audit = (session: string, limit: number) =>
+    this.call<{ entries: api.AuditEntry[] }>('GET', `audit${query({ session, limit })}`);
 
   /** Every event of a run once, up to `agent_end`, across dropped connections. An abort ends it quietly. */
   async *follow(

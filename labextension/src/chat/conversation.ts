@@ -1,7 +1,18 @@
 import type * as api from './api';
+import { Attachments, type Draft } from './attachments';
 import { Refusal } from './client';
 import type { Host } from './host';
-import { apply, ended, merge, newTurn, storedTurns, type Turn } from './transcript';
+import {
+  apply,
+  ended,
+  merge,
+  askedModel,
+  newTurn,
+  NO_MODEL,
+  storedTurns,
+  type Turn,
+  withFiles,
+} from './transcript';
 
 export interface State {
   providers?: api.Providers;
@@ -10,6 +21,9 @@ export interface State {
   sessionId?: string;
   /** The session's title and pickers, or what was picked for the session to come. */
   settings: api.SessionChange;
+  workplace?: api.Workplace;
+  /** Like the text in the message box, these stay when another conversation opens. */
+  drafts: Draft[];
   contextWindow?: number | null;
   turns: Turn[];
   /** Messages that were sent, and have not joined the conversation yet. */
@@ -28,12 +42,25 @@ const BLANK = {
   loading: false,
   offline: false,
   problem: '',
-} satisfies State;
+} satisfies Partial<State>;
 
+export const COMMAND = /^\s*\/[a-z]+(\s|$)/i;
 export const runningTurn = (state: State) => state.turns.findLast(turn => turn.status === 'running');
+export const scopeOf = (state: State) => state.settings.scope ?? state.catalogue?.default_scope ?? '';
 export const modelOf = (state: State) => state.settings.model ?? state.providers?.model ?? '';
-const settingsOf = ({ title, model, scope, tools }: api.Session) => ({ title, model, scope, tools });
 const isGone = (error: unknown) => error instanceof Refusal && error.status === 404;
+
+function settingsOf(session: api.Session): api.SessionChange {
+  const { title, model, scope, tools, workspace, follows_notebook } = session;
+  return {
+    title,
+    model,
+    scope,
+    tools,
+    workspace: follows_notebook ? null : workspace,
+    private: session.private,
+  };
+}
 
 function withoutOne(messages: string[], message: string): string[] {
   const index = messages.indexOf(message);
@@ -42,7 +69,8 @@ function withoutOne(messages: string[], message: string): string[] {
 
 /** The open conversation, and all that the user can do to it. */
 export class Conversation {
-  state: State = BLANK;
+  state: State = { ...BLANK, drafts: [] };
+  readonly attachments: Attachments;
   /** The view sets these two. `focus` returns the user to the message box. */
   onChange = () => {};
   focus = () => {};
@@ -51,7 +79,11 @@ export class Conversation {
   /** A list of providers that was asked for before a set-up is stale. */
   private setUps = 0;
 
-  constructor(readonly host: Host) {}
+  private locations = 0;
+
+  constructor(readonly host: Host) {
+    this.attachments = new Attachments(host.client, drafts => this.update({ drafts }));
+  }
 
   private update(change: Partial<State>): void {
     this.state = { ...this.state, ...change };
@@ -68,7 +100,7 @@ export class Conversation {
       await action();
       return true;
     } catch (error) {
-      this.update({ problem: (error as Error).message });
+      this.complain(error);
       return false;
     }
   }
@@ -79,6 +111,7 @@ export class Conversation {
     return (this.queue = this.queue.then(() => !signal.aborted && this.attempt(() => action(signal))));
   }
 
+  complain = (error: unknown) => this.update({ problem: (error as Error).message });
   dismiss = () => this.update({ problem: '' });
   close = () => this.opened.abort();
 
@@ -91,6 +124,16 @@ export class Conversation {
         client.catalogue().then(catalogue => this.update({ catalogue })),
       ]),
     );
+  }
+
+  /** Find out where the next message would be worked on. If that fails, so will the message, and say why. */
+  async locate(): Promise<void> {
+    const { client, directory } = this.host;
+    const { sessionId: session, settings } = this.state;
+    const asked = ++this.locations;
+    const of = session ? { session } : { workspace: settings.workspace ?? directory };
+    const workplace = await client.workplace({ ...of, ...this.host.place() }).catch(() => undefined);
+    if (asked === this.locations) this.update({ workplace });
   }
 
   async setUp(setup: api.ProviderSetup): Promise<void> {
@@ -107,6 +150,7 @@ export class Conversation {
     this.update({ ...BLANK, sessionId: sessionId ?? undefined, loading: !!sessionId });
     this.host.remember(sessionId);
     void this.loadCatalogues();
+    void this.locate();
     return this.inOrder(signal =>
       this.read(signal).finally(() => signal.aborted || this.update({ loading: false })),
     );
@@ -116,6 +160,7 @@ export class Conversation {
   async refresh(): Promise<void> {
     const { providers, catalogue } = this.state;
     if (!providers?.model || !catalogue) void this.loadCatalogues();
+    void this.locate();
     // Nobody asked for this, so nobody is told if it fails: the next action says what is wrong.
     await this.read(this.opened.signal).catch(() => {});
   }
@@ -132,13 +177,12 @@ export class Conversation {
     if (settings === this.state.settings)
       this.update({ settings: settingsOf(view), contextWindow: view.context_window });
     if (turns !== this.state.turns || runningTurn(this.state)) return;
-    this.update({ turns: merge(turns, storedTurns(view)) });
+    this.update({ turns: withFiles(merge(turns, storedTurns(view)), view.files) });
     if (view.run_id) void this.follow(newTurn(view.run_id), signal);
   }
 
   private async follow(turn: Turn, signal: AbortSignal): Promise<void> {
     this.update({ turns: [...this.state.turns.filter(({ id }) => id !== turn.id), turn] });
-    let command = false;
     try {
       for await (const events of this.host.client.follow(turn.id, signal, offline =>
         this.update({ offline }),
@@ -147,8 +191,7 @@ export class Conversation {
         for (const event of events) {
           if (event.type === 'steer') this.update({ queued: withoutOne(this.state.queued, event.message) });
           if (event.type !== 'agent_start') continue;
-          command = !event.model;
-          if (command) continue;
+          if (!event.model || askedModel(event.model) === NO_MODEL) continue;
           this.update({ contextWindow: event.context_window });
           if (event.model !== modelOf(this.state)) void this.loadCatalogues();
         }
@@ -159,12 +202,14 @@ export class Conversation {
     }
     if (signal.aborted) return;
     this.update({ offline: false, ...(!runningTurn(this.state) && { queued: [] }) });
-    if (command || !this.state.settings.title) await this.refresh();
+    // `turn` has the message as it was typed: a command may have changed the session, and then asked the model.
+    const plain = turn.message && !COMMAND.test(turn.message);
+    await (plain && this.state.settings.title ? this.locate() : this.refresh());
   }
 
   private async begin(place: api.Place, signal: AbortSignal): Promise<string> {
     const { client } = this.host;
-    const { id } = await client.create(place);
+    const { id } = await client.create({ ...place, workspace: this.host.directory });
     signal.throwIfAborted();
     if (Object.keys(this.state.settings).length) await client.change(id, this.state.settings);
     signal.throwIfAborted();
@@ -174,20 +219,23 @@ export class Conversation {
   }
 
   /** Start a turn, or steer the one in progress. Says whether the engine took the message. */
-  async send(prompt: api.Prompt): Promise<boolean> {
+  async send(prompt: api.Prompt, drafts: Draft[] = []): Promise<boolean> {
+    const attachments = drafts.map(draft => draft.upload!.id);
     const { message, replaces } = prompt;
     const place = prompt.notebook ? { notebook: prompt.notebook } : this.host.place();
     const unqueue = () => this.update({ queued: withoutOne(this.state.queued, message) });
     this.update({ problem: '', queued: replaces ? [] : [...this.state.queued, message] });
     const sent = await this.inOrder(async signal => {
       const sessionId = this.state.sessionId ?? (await this.begin(place, signal));
-      const { run_id } = await this.host.client.start(sessionId, { ...prompt, ...place });
+      const { run_id } = await this.host.client.start(sessionId, { ...prompt, ...place, attachments });
       const { turns } = this.state;
       if (signal.aborted || turns.some(turn => turn.id === run_id)) return;
       const fork = turns.findIndex(turn => turn.id === replaces);
       if (fork >= 0) this.update({ turns: turns.slice(0, fork) });
       unqueue();
-      void this.follow(newTurn(run_id, message), signal);
+      const images = turns[fork]?.images ?? drafts.flatMap(draft => draft.preview ?? []);
+      void this.follow({ ...newTurn(run_id, message), images }, signal);
+      if (COMMAND.test(message)) void this.read(signal).catch(() => {});
     });
     if (!sent) unqueue();
     return sent;
@@ -204,14 +252,17 @@ export class Conversation {
     if (this.state.problem === whyStopWaits) this.dismiss();
   }
 
-  /** Set the title or a picker. It shows at once, and goes back if the engine refuses. */
-  async choose(change: api.SessionChange): Promise<void> {
+  /** Set the title or a picker. It shows at once, and goes back if the engine refuses. Says whether it held. */
+  async choose(change: api.SessionChange): Promise<boolean> {
     const { settings } = this.state;
     const { signal } = this.opened;
     this.update({ settings: { ...settings, ...change } });
     const saved = await this.inOrder(async () => {
       if (this.state.sessionId) await this.host.client.change(this.state.sessionId, change);
     });
-    if (!saved && !signal.aborted) this.update({ settings });
+    // A refresh may have read the session just before the change got there.
+    if (!signal.aborted) this.update({ settings: saved ? { ...this.state.settings, ...change } : settings });
+    if ('workspace' in change) await this.locate();
+    return saved;
   }
 }

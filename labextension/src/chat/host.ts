@@ -12,6 +12,8 @@ export interface Host {
   client: Client;
   load<Name extends keyof Extras>(name: Name): Promise<Extras[Name]>;
   place(): Place;
+  /** The usual workspace, where no server can tell which notebook the chat is in. */
+  directory?: string;
   /** Told whenever another conversation opens, so that a reload can return to it. */
   remember(sessionId: string | null): void;
   /** Shown if Stop is slow, where something can hold it up. */

@@ -1,5 +1,6 @@
 import { render } from 'preact';
 import type { Prompt } from './api';
+import type { Source } from './attachments';
 import { Conversation } from './conversation';
 import type { Host } from './host';
 import { Chat } from './view/chat';
@@ -18,6 +19,9 @@ export function mount(element: HTMLElement, host: Host, sessionId: string | null
   return {
     focus: () => conversation.focus(),
     send: (prompt: Prompt) => conversation.send(prompt),
+    attach: (sources: Source[]) => conversation.attachments.add(sources),
+    /** The host's `place` has changed. */
+    moved: () => conversation.locate(),
     dispose() {
       conversation.close();
       render(null, element);

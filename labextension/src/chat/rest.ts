@@ -1,21 +1,47 @@
 import { createParser } from 'eventsource-parser';
 import type { RunEvent } from './api';
-import { Refusal, type Transport } from './client';
+import { type Progress, Refusal, type Transport } from './client';
 
-export type Fetch = (url: string, init: RequestInit) => Promise<Response>;
+/** Adds the login to a request, and sends it with `via`, or else with `fetch`. */
+export type Fetch = (url: string, init: RequestInit, via?: Carrier) => Promise<Response>;
+type Carrier = (request: Request) => Promise<Response>;
 
 /** Jupyter's login cookie, with the XSRF header that JupyterHub wants on GET too. */
-export const fetchWithLogin: Fetch = (url, init) => {
+export const fetchWithLogin: Fetch = (url, init, via = fetch) => {
   // Each server on a host may have set one. The last is the one that Tornado reads.
   const xsrf = [...document.cookie.matchAll(/(?:^|; )_xsrf=([^;]*)/g)].at(-1)?.[1];
-  return fetch(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } });
+  return via(
+    new Request(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } }),
+  );
 };
+
+/** `fetch` doesn't tell how much of a body has gone. */
+const carrying =
+  (file: Blob, onProgress: Progress, signal: AbortSignal): Carrier =>
+  request =>
+    new Promise((resolve, reject) => {
+      signal.throwIfAborted();
+      const xhr = new XMLHttpRequest();
+      xhr.open(request.method, request.url);
+      request.headers.forEach((value, name) => xhr.setRequestHeader(name, value));
+      xhr.upload.onprogress = ({ loaded, total }) => onProgress(loaded / (total || 1));
+      xhr.onload = () => resolve(new Response(xhr.responseText, { status: xhr.status }));
+      xhr.onerror = xhr.onabort = reject;
+      signal.addEventListener('abort', () => xhr.abort());
+      xhr.send(file);
+    });
 
 async function refusal(response: Response): Promise<Refusal> {
   const { status } = response;
   const message: string | undefined = (await response.json().catch(() => undefined))?.message;
   if (status === 403 && (!message || message === 'Forbidden')) {
     return new Refusal('Jupyter no longer accepts this login. Reload the page to log in again.', status);
+  }
+  if (status === 413 && !message) {
+    return new Refusal(
+      'A proxy in front of Jupyter refuses a request this large. Its limit must be raised.',
+      status,
+    );
   }
   const guess =
     status === 404
@@ -26,8 +52,8 @@ async function refusal(response: Response): Promise<Refusal> {
 
 /** `baseUrl` is the Jupyter server's, and ends in a slash. */
 export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
-  async function request(path: string, init: RequestInit): Promise<Response> {
-    const response = await send(`${baseUrl}agent/api/v1/${path}`, init).catch(cause => {
+  async function request(path: string, init: RequestInit, via?: Carrier): Promise<Response> {
+    const response = await send(`${baseUrl}agent/api/v1/${path}`, init, via).catch(cause => {
       throw new Error("Can't reach the Jupyter server. Check that it is still running.", { cause });
     });
     if (!response.ok) throw await refusal(response);
@@ -44,6 +70,13 @@ export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
       const text = await (await request(path, { method, headers, body: json })).text();
       return text ? JSON.parse(text) : null;
     },
+
+    async upload(path, file, onProgress, signal) {
+      const headers = { 'Content-Type': 'application/octet-stream' };
+      return (await request(path, { method: 'POST', headers }, carrying(file, onProgress, signal))).json();
+    },
+
+    download: async path => (await request(path, {})).blob(),
 
     async *events(runId, after, signal) {
       const headers = { 'Last-Event-ID': String(after) };

@@ -8,6 +8,7 @@ export interface Reply {
   reasoning: string;
   streaming: boolean;
   stop?: api.Message['stop'];
+  replayed?: api.Details['replayed'];
 }
 
 export interface Call {
@@ -27,13 +28,17 @@ export type Part =
   | Reply
   | Call
   | { kind: 'request'; request: api.RequestEvent }
-  | { kind: 'steer' | 'notice' | 'compaction'; text: string };
+  | { kind: 'steer'; text: string; attachments?: api.Attachment[] }
+  | { kind: 'notice'; text: string };
 
 export interface Turn {
   /** Also the id of its run. */
   id: string;
   message: string;
   images?: api.Image[];
+  attachments?: api.Attachment[];
+  /** What it wrote to the outputs folder. */
+  files?: string[];
   /** A slash command. The engine stores none but `/undo`. */
   command: boolean;
   parts: Part[];
@@ -45,6 +50,10 @@ export interface Turn {
   context?: number;
 }
 
+/** The model of a turn that made one call for the user, such as `/verify`, and asked no model. */
+export const NO_MODEL = 'command';
+/** An outside agent's call names that agent in place of a model. */
+export const askedModel = (name?: string) => (name?.startsWith('mcp:') ? NO_MODEL : name);
 const PROGRESS_KEPT = 4000;
 
 export function newTurn(id: string, message = ''): Turn {
@@ -76,10 +85,16 @@ function called(turn: Turn, id: string, name: string, args: api.Json): Turn {
   return add(turn, { kind: 'call', id, name, arguments: args, state: 'waiting', text: '' });
 }
 
-function replied(turn: Turn, { content, reasoning = '', stop, usage, model }: api.Message): Turn {
-  const context = usage ? usage.input_tokens + usage.output_tokens : turn.context;
-  const whole = withReply(turn, () => ({ text: content, reasoning, stop, streaming: false }));
-  return { ...whole, context, model: model || turn.model };
+function replied(turn: Turn, { content, reasoning = '', stop, usage, model, details }: api.Message): Turn {
+  const context = usage?.input_tokens ? usage.input_tokens + usage.output_tokens : turn.context;
+  const whole = withReply(turn, () => ({
+    text: content,
+    reasoning,
+    stop,
+    streaming: false,
+    replayed: details?.replayed,
+  }));
+  return { ...whole, context, model: askedModel(model) || turn.model };
 }
 
 function returned(turn: Turn, result: Omit<api.Message, 'role'>): Turn {
@@ -106,7 +121,13 @@ export function ended(turn: Turn, end: Pick<Turn, 'status' | 'error' | 'usage'>)
 export function apply(turn: Turn, event: api.RunEvent): Turn {
   switch (event.type) {
     case 'agent_start':
-      return { ...turn, message: event.message, command: !event.model, model: event.model };
+      return {
+        ...turn,
+        message: event.message,
+        command: !event.model,
+        model: askedModel(event.model),
+        attachments: event.attachments,
+      };
     case 'message_start':
       return withReply(turn, () => ({ text: '', reasoning: '' }));
     case 'message_delta':
@@ -134,15 +155,16 @@ export function apply(turn: Turn, event: api.RunEvent): Turn {
     case 'request_end':
       return { ...turn, parts: turn.parts.filter(p => p.kind !== 'request' || p.request.id !== event.id) };
     case 'steer':
-      return add(turn, { kind: 'steer', text: event.message });
+      return add(turn, { kind: 'steer', text: event.message, attachments: event.attachments });
     case 'notice':
     case 'compaction':
-      return add(turn, { kind: event.type, text: event.text });
+      return add(turn, { kind: 'notice', text: event.text });
     case 'error':
       return { ...turn, error: event.message };
     case 'agent_end': {
       const unsaid = event.text && !turn.parts.some(part => part.kind === 'reply');
-      return ended(unsaid ? withReply(turn, () => ({ text: event.text })) : turn, event);
+      const whole = unsaid ? withReply(turn, () => ({ text: event.text })) : turn;
+      return { ...ended(whole, event), files: event.files };
     }
     default:
       return turn;
@@ -151,9 +173,11 @@ export function apply(turn: Turn, event: api.RunEvent): Turn {
 
 function restore(turn: Turn, message: api.Message): Turn {
   switch (message.role) {
-    case 'user':
-      if (turn.message) return add(turn, { kind: 'steer', text: message.content });
-      return { ...turn, message: message.content, images: message.images, command: !!message.details?.undo };
+    case 'user': {
+      const { content, images, details: { attachments, undo } = {} } = message;
+      if (turn.message) return add(turn, { kind: 'steer', text: content, attachments });
+      return { ...turn, message: content, images, attachments, command: !!undo };
+    }
     case 'assistant':
       return (message.tool_calls ?? []).reduce(
         (turn, call) => called(turn, call.id, call.name, call.arguments),
@@ -162,7 +186,7 @@ function restore(turn: Turn, message: api.Message): Turn {
     case 'tool':
       return returned(turn, message);
     case 'compaction':
-      return add(turn, { kind: 'compaction', text: message.content });
+      return add(turn, { kind: 'notice', text: message.content });
   }
 }
 
@@ -200,6 +224,29 @@ export function merge(shown: Turn[], stored: Turn[]): Turn[] {
   }
   const last = shown.at(-1);
   return last && isUnstored(last) && !turns.includes(last) ? [...turns, last] : turns;
+}
+
+/** The store knows only which files there are now. Each goes under the last turn that names it. */
+export function withFiles(turns: Turn[], files: string[]): Turn[] {
+  const shown = new Set(turns.flatMap(turn => turn.files ?? []));
+  const homeless = files.filter(file => !shown.has(file));
+  const said = homeless.length
+    ? turns.map(
+        turn => JSON.stringify(turn.parts.map(p => p.kind === 'call' && p.arguments)) + answerOf(turn),
+      )
+    : [];
+  const homes = Map.groupBy(homeless, file => {
+    const name = file.split('/').at(-1)!;
+    return turns.at(said.findLastIndex(text => text.includes(name)));
+  });
+  return turns.map(turn =>
+    turn.files?.length || homes.has(turn)
+      ? {
+          ...turn,
+          files: [...(turn.files ?? []).filter(file => files.includes(file)), ...(homes.get(turn) ?? [])],
+        }
+      : turn,
+  );
 }
 
 export function answerOf(turn: Turn): string {

@@ -9,28 +9,29 @@ export interface Reply {
   more?: boolean;
   error?: string;
   status?: number;
+  buffers: DataView<ArrayBuffer>[];
 }
 
 export interface Kernel {
-  ask(request: object): ReadableStream<Reply>;
+  ask(request: object, buffers?: ArrayBuffer[]): ReadableStream<Reply>;
   load<Module>(name: string): Promise<Module>;
 }
 
 function connect(model: AnyModel): Kernel {
-  function ask(request: object) {
+  function ask(request: object, buffers?: ArrayBuffer[]) {
     const id = Math.random().toString(36);
-    let listen: (reply: Reply) => void;
+    let listen: (reply: Reply, buffers: DataView[]) => void;
     return new ReadableStream<Reply>({
       start(replies) {
-        listen = reply => {
+        listen = (reply, buffers) => {
           if (reply.id !== id) return;
-          replies.enqueue(reply);
+          replies.enqueue({ ...reply, buffers } as Reply);
           if (reply.more) return;
           model.off('msg:custom', listen);
           replies.close();
         };
         model.on('msg:custom', listen);
-        model.send({ id, ...request });
+        model.send({ id, ...request }, undefined, buffers);
       },
       cancel() {
         model.off('msg:custom', listen);

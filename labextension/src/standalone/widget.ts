@@ -10,9 +10,13 @@ import { rest } from '../chat/rest';
 import { adopt } from './adopt';
 import type { Kernel, Reply } from './loader';
 
+/** Jupyter closes a WebSocket that carries a message of over 10 MiB. */
+const PIECE = 1 << 20;
+
 interface Greeting {
   session_id: string | null;
   kernel_id: string | null;
+  directory: string;
   server: [baseUrl: string, instance: string] | null;
 }
 
@@ -21,12 +25,29 @@ function valueOf<T>({ value, error, status }: Reply): T {
   return value as T;
 }
 
-const askOnce = async <T>(kernel: Kernel, request: object) =>
-  valueOf<T>((await kernel.ask(request).getReader().read()).value!);
+const replyTo = async (kernel: Kernel, request: object, buffers?: ArrayBuffer[]) =>
+  (await kernel.ask(request, buffers).getReader().read()).value!;
+const askOnce = async <T>(...asked: Parameters<typeof replyTo>) => valueOf<T>(await replyTo(...asked));
 
 function throughKernel(kernel: Kernel): Transport {
   return {
     call: (method, path, body) => askOnce(kernel, { action: 'call', method, path, body }),
+    async upload(path, file, onProgress, signal) {
+      const upload = Math.random().toString(36);
+      for (let at = 0; at < file.size && !signal.aborted; at += PIECE) {
+        await askOnce(kernel, { action: 'piece', upload }, [await file.slice(at, at + PIECE).arrayBuffer()]);
+        onProgress(Math.min((at + PIECE) / file.size, 1));
+      }
+      return askOnce(
+        kernel,
+        signal.aborted ? { action: 'discard', upload } : { action: 'upload', upload, path },
+      );
+    },
+    async download(path) {
+      const reply = await replyTo(kernel, { action: 'call', method: 'GET', path });
+      valueOf(reply);
+      return new Blob(reply.buffers, { type: 'application/octet-stream' });
+    },
     async *events(run_id, after, signal) {
       const replies = kernel.ask({ action: 'follow', run_id, after }).getReader();
       // A kernel that has gone can't be told, and needn't be.
@@ -54,10 +75,11 @@ async function reach(
 }
 
 export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel) {
-  const { session_id, kernel_id, server } = await askOnce<Greeting>(kernel, { action: 'greet' });
+  const { session_id, kernel_id, server, directory } = await askOnce<Greeting>(kernel, { action: 'greet' });
   const host: Host = {
     ...(await reach(kernel, server)),
     place: () => ({ kernel_id: kernel_id ?? undefined }),
+    directory: server ? undefined : directory,
     remember(id) {
       model.set('session_id', id ?? '');
       model.save_changes();

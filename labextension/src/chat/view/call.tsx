@@ -5,6 +5,7 @@ import {
   mdiClockOutline,
   mdiClose,
   mdiLoading,
+  mdiLockOutline,
 } from '@mdi/js';
 import { useEffect, useState } from 'preact/hooks';
 import type { Json } from '../api';
@@ -18,6 +19,7 @@ const STATE_ICONS = { waiting: mdiClockOutline, running: mdiLoading, done: mdiCh
 const STEP_ICONS = { pending: mdiCircleOutline, doing: mdiCircleHalfFull, done: mdiCheck };
 const LANGUAGES: Record<string, string> = { code: 'python', command: 'bash', sql: 'sql' };
 const PROGRESS_LINES = 6;
+const WITHHELD = 'The model got only an outline';
 
 /** The first words of the first text argument: the path, the command or the code. */
 function gist(args: Json): string {
@@ -57,11 +59,17 @@ function Stopwatch() {
 export const CallCard = pure(({ call }: { call: Call }) => {
   const { name, state, details = {}, fraction } = call;
   const running = state === 'running';
-  const output = () => terminal(call.text).trimEnd();
+  const { text, images } = details.withheld ?? call;
+  const output = () => terminal(text).trimEnd();
   const summary = (
     <>
       <span class="agent-call-name">{name}</span>
       <span class="agent-call-gist">{gist(call.arguments) || details.path}</span>
+      {details.withheld && (
+        <span class="agent-call-private" role="img" aria-label={WITHHELD} title={WITHHELD}>
+          <Icon path={mdiLockOutline} />
+        </span>
+      )}
       <span class="agent-call-time">
         {running ? <Stopwatch /> : details.seconds !== undefined && duration(details.seconds)}
       </span>
@@ -79,7 +87,12 @@ export const CallCard = pure(({ call }: { call: Call }) => {
             {details.diff && (
               <CodeBlock label={details.path ?? 'changes'} code={details.diff} language="diff" />
             )}
-            {!running && call.text && <Code code={output()} />}
+            {!running && text && <Code code={output()} />}
+            {details.withheld && (
+              <Fold class="agent-outline" summary="What the model got">
+                {() => <Code code={call.text} />}
+              </Fold>
+            )}
           </>
         )}
       </Fold>
@@ -88,6 +101,7 @@ export const CallCard = pure(({ call }: { call: Call }) => {
         <pre class="agent-call-progress">{output().split('\n').slice(-PROGRESS_LINES).join('\n')}</pre>
       )}
       {state === 'failed' && call.text && <div class="agent-call-error">{output().split('\n').at(-1)}</div>}
+      {name === 'ask_user' && state === 'done' && <div class="agent-call-answer">You answered: {text}</div>}
       {details.todo && (
         <ul class="agent-todo">
           {details.todo.map(({ text, status }) => (
@@ -100,7 +114,7 @@ export const CallCard = pure(({ call }: { call: Call }) => {
           ))}
         </ul>
       )}
-      <Figures images={call.images} alt={`A figure from ${name}`} />
+      <Figures images={images} alt={`A figure from ${name}`} />
     </div>
   );
 });

@@ -1,16 +1,39 @@
-import { mdiArrowLeft, mdiClose, mdiCreationOutline, mdiHistory, mdiPlus } from '@mdi/js';
+import {
+  mdiArrowLeft,
+  mdiClose,
+  mdiCreationOutline,
+  mdiHistory,
+  mdiPlus,
+  mdiShieldCheckOutline,
+} from '@mdi/js';
 import { useCallback, useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { State } from '../conversation';
 import { Composer } from './composer';
 import { Icon, IconButton, onKeys, Problem } from './controls';
-import { useConversation, usePacedState } from './hooks';
+import { useFileTarget } from './files';
+import { useAnswer, useConversation, usePacedState } from './hooks';
 import { Log } from './log';
 import { SentRequests } from './sent';
 import { Sessions } from './sessions';
 import { Setup } from './setup';
 import { Announcer, Meters } from './status';
+import { Terms } from './terms';
 
-type Screen = { name: 'sessions' | 'setup' } | { name: 'sent'; turnId: string };
-const TITLES = { sessions: 'Sessions', setup: 'Add a provider', sent: 'What the model saw' };
+type Screen = { name: 'sessions' | 'setup' | keyof typeof RARE } | { name: 'sent'; turnId: string };
+const TITLES = {
+  sessions: 'Sessions',
+  setup: 'Add a provider',
+  sent: 'What the model saw',
+  workspaces: 'Workspaces',
+  permissions: 'Permissions',
+};
+const RARE = { workspaces: () => import('./workspaces'), permissions: () => import('./permissions') };
+
+/** A screen whose code loads when it is first opened. */
+function Rare({ name, state }: { name: keyof typeof RARE; state: State }) {
+  const { value: View, error } = useAnswer(async () => (await RARE[name]()).default, []);
+  return View ? <View state={state} /> : <Problem text={error} />;
+}
 
 function Welcome() {
   return (
@@ -46,6 +69,8 @@ export function Chat() {
   }, [screen]);
 
   const back = () => conversation.focus();
+  const toggle = (name: 'sessions' | 'permissions') => () =>
+    screen?.name === name ? back() : setScreen({ name });
   const inspect = useCallback((turnId: string) => setScreen({ name: 'sent', turnId }), []);
   function open(id: string | null) {
     void conversation.open(id);
@@ -61,6 +86,7 @@ export function Chat() {
     <div
       ref={root}
       class="agent-chat"
+      {...useFileTarget()}
       onKeyDown={onKeys({ Escape: screen && back })}
       onFocusIn={event => root.current.contains(event.relatedTarget as Node) || conversation.refresh()}
     >
@@ -68,11 +94,8 @@ export function Chat() {
         {screen && <IconButton icon={mdiArrowLeft} label="Back to the conversation" onClick={back} />}
         <h2 title={title}>{title}</h2>
         <IconButton icon={mdiPlus} label="New conversation" onClick={() => open(null)} />
-        <IconButton
-          icon={mdiHistory}
-          label="Sessions"
-          onClick={() => (screen?.name === 'sessions' ? back() : setScreen({ name: 'sessions' }))}
-        />
+        <IconButton icon={mdiHistory} label="Sessions" onClick={toggle('sessions')} />
+        <IconButton icon={mdiShieldCheckOutline} label={TITLES.permissions} onClick={toggle('permissions')} />
       </div>
       <Problem text={state.problem}>
         <IconButton icon={mdiClose} label="Dismiss" onClick={conversation.dismiss} />
@@ -89,6 +112,7 @@ export function Chat() {
               <div class="agent-welcome" />
             ))}
           <div class="agent-footer agent-column">
+            <Terms state={state} onWorkspaces={() => setScreen({ name: 'workspaces' })} />
             <Composer state={state} onSetUp={() => setScreen({ name: 'setup' })} />
             <Meters state={state} />
           </div>
@@ -97,6 +121,9 @@ export function Chat() {
           <div class="agent-screen">
             {screen.name === 'sessions' && <Sessions onOpen={open} />}
             {screen.name === 'setup' && <Setup providers={providers!} onDone={back} />}
+            {(screen.name === 'workspaces' || screen.name === 'permissions') && (
+              <Rare key={screen.name} name={screen.name} state={state} />
+            )}
             {screen.name === 'sent' && sessionId && (
               <SentRequests sessionId={sessionId} turnId={screen.turnId} />
             )}

@@ -1,7 +1,9 @@
 import { mdiArrowUp, mdiStop } from '@mdi/js';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { runningTurn, type State } from '../conversation';
+import type { Draft } from '../attachments';
+import { COMMAND, runningTurn, type State } from '../conversation';
 import { Icon, IconButton, onKeys } from './controls';
+import { AttachButton, Drafts } from './files';
 import { useConversation } from './hooks';
 import { Pickers } from './pickers';
 import { type Suggestion, useSuggestions } from './suggestions';
@@ -32,11 +34,19 @@ export function Composer({ state, onSetUp }: { state: State; onSetUp(): void }) 
   async function send() {
     const message = input.current.value;
     if (!message.trim()) return;
-    const sent = conversation.send({ message });
+    let drafts: Draft[] = [];
+    try {
+      // A command has no use for files, so they wait for the next message.
+      if (!COMMAND.test(message)) drafts = conversation.attachments.take();
+    } catch (error) {
+      return conversation.complain(error);
+    }
+    const sent = conversation.send({ message }, drafts);
     input.current.value = '';
     input.current.focus();
     read();
     if ((await sent) || !input.current) return;
+    conversation.attachments.putBack(drafts);
     input.current.value = [message, input.current.value].filter(Boolean).join('\n');
     read();
   }
@@ -81,6 +91,7 @@ export function Composer({ state, onSetUp }: { state: State; onSetUp(): void }) 
           ))}
         </div>
       )}
+      <Drafts drafts={state.drafts} />
       <textarea
         ref={input}
         dir="auto"
@@ -97,6 +108,7 @@ export function Composer({ state, onSetUp }: { state: State; onSetUp(): void }) 
       />
       <div class="agent-composer-bar">
         <Pickers state={state} onSetUp={onSetUp} />
+        <AttachButton />
         {running && (
           <IconButton
             class="agent-stop"

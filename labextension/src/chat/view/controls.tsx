@@ -2,7 +2,7 @@ import { mdiAlertCircleOutline, mdiCheck, mdiChevronRight, mdiContentCopy } from
 import type { ComponentChildren } from 'preact';
 import { useState } from 'preact/hooks';
 import type { Image } from '../api';
-import { useConversation } from './hooks';
+import { useConversation, useFocus } from './hooks';
 
 export function Icon({ path, class: name = '' }: { path: string; class?: string }) {
   return (
@@ -84,6 +84,28 @@ export function Problem({ text, children }: { text?: string; children?: Componen
       {children}
     </div>
   ) : null;
+}
+
+interface ConfirmProps {
+  action: string;
+  onEnd(confirmed: boolean): void;
+  children: ComponentChildren;
+}
+
+export function Confirm({ action, onEnd, children }: ConfirmProps) {
+  return (
+    <div class="agent-confirm" onKeyDown={onKeys({ Escape: () => onEnd(false) })}>
+      <p>{children}</p>
+      <div class="agent-buttons">
+        <button class="agent-button agent-danger" onClick={() => onEnd(true)}>
+          {action}
+        </button>
+        <button ref={useFocus<HTMLButtonElement>()} class="agent-button" onClick={() => onEnd(false)}>
+          Cancel
+        </button>
+      </div>
+    </div>
+  );
 }
 
 export function Figures({ images, alt }: { images?: Image[]; alt: string }) {

@@ -1,6 +1,6 @@
 import { mdiArrowDown } from '@mdi/js';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
-import { runningTurn, type State } from '../conversation';
+import { runningTurn, scopeOf, type State } from '../conversation';
 import { IconButton } from './controls';
 import { TurnView } from './turn';
 
@@ -73,6 +73,7 @@ export function Log({ state, onInspect }: { state: State; onInspect(turnId: stri
               turn={turn}
               last={turn === turns.at(-1)}
               idle={idle}
+              planning={scopeOf(state) === 'plan'}
               onInspect={onInspect}
             />
           ))}

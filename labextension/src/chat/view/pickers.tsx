@@ -1,8 +1,8 @@
-import { mdiCheck, mdiMenuDown, mdiPlus, mdiRestore, mdiWrenchOutline } from '@mdi/js';
+import { mdiCancel, mdiCheck, mdiMenuDown, mdiPlus, mdiRestore, mdiWrenchOutline } from '@mdi/js';
 import type { ComponentChildren } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
-import type { Catalogue, Providers, SessionChange } from '../api';
-import { modelOf, type State } from '../conversation';
+import type { Catalogue, Providers } from '../api';
+import { modelOf, scopeOf, type State } from '../conversation';
 import { Icon, onKeys } from './controls';
 import { useConversation } from './hooks';
 
@@ -68,12 +68,20 @@ interface OptionProps {
   role?: 'menuitem' | 'menuitemradio' | 'menuitemcheckbox';
   checked?: boolean;
   icon?: string;
-  onClick(): void;
+  /** Absent where it can't be picked. */
+  onClick?(): void;
 }
 
 function Option({ name, description, role = 'menuitem', checked, icon, onClick }: OptionProps) {
   return (
-    <button class="agent-option" role={role} aria-checked={checked} title={description} onClick={onClick}>
+    <button
+      class="agent-option"
+      role={role}
+      aria-checked={checked}
+      aria-disabled={!onClick}
+      title={description}
+      onClick={onClick}
+    >
       <Icon path={icon ?? (checked ? mdiCheck : '')} />
       <span>{name}</span>
       {description && <small>{description}</small>}
@@ -139,9 +147,11 @@ function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
   );
 }
 
-function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: SessionChange }) {
+function ToolPickers({ catalogue, state }: { catalogue: Catalogue; state: State }) {
+  const { settings, workplace } = state;
+  const allowed = (name: string) => workplace?.tools?.includes(name) ?? true;
   const conversation = useConversation();
-  const scope = settings.scope ?? catalogue.default_scope;
+  const scope = scopeOf(state);
   const tools = settings.tools ?? catalogue.scopes.find(({ name }) => name === scope)?.tools ?? [];
   const toggled = (name: string) =>
     tools.includes(name) ? tools.filter(tool => tool !== name) : [...tools, name];
@@ -162,18 +172,31 @@ function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: 
           </div>
         )}
       </Picker>
-      <Picker name="Tools" value={String(tools.length)} icon={mdiWrenchOutline}>
+      <Picker name="Tools" value={String(tools.filter(allowed).length)} icon={mdiWrenchOutline}>
         {() => (
           <div role="menu">
-            {catalogue.tools.map(({ name, description }) => (
-              <Option
-                role="menuitemcheckbox"
-                name={name}
-                description={description}
-                checked={tools.includes(name)}
-                onClick={() => conversation.choose({ tools: toggled(name) })}
-              />
-            ))}
+            {catalogue.tools
+              .filter(({ name }) => allowed(name))
+              .map(({ name, description }) => (
+                <Option
+                  role="menuitemcheckbox"
+                  name={name}
+                  description={description}
+                  checked={tools.includes(name)}
+                  onClick={() => conversation.choose({ tools: toggled(name) })}
+                />
+              ))}
+            {catalogue.tools
+              .filter(({ name }) => !allowed(name))
+              .map(({ name }) => (
+                <Option
+                  role="menuitemcheckbox"
+                  name={name}
+                  description="Not allowed in this workspace"
+                  checked={false}
+                  icon={mdiCancel}
+                />
+              ))}
             <hr />
             <Option
               name="Use the scope's tools"
@@ -189,7 +212,7 @@ function ToolPickers({ catalogue, settings }: { catalogue: Catalogue; settings: 
 
 export function Pickers({ state, onSetUp }: { state: State; onSetUp(): void }) {
   const conversation = useConversation();
-  const { providers, catalogue, settings } = state;
+  const { providers, catalogue } = state;
   const current = modelOf(state);
   const models = providers ? listModels(providers, current) : [];
   return (
@@ -206,7 +229,7 @@ export function Pickers({ state, onSetUp }: { state: State; onSetUp(): void }) {
           )}
         </Picker>
       )}
-      {catalogue && <ToolPickers catalogue={catalogue} settings={settings} />}
+      {catalogue && <ToolPickers catalogue={catalogue} state={state} />}
     </div>
   );
 }

@@ -1,15 +1,16 @@
+import { mdiAlert } from '@mdi/js';
 import { useState } from 'preact/hooks';
 import type { Answer, Decision, RequestEvent } from '../api';
 import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
 import { Arguments } from './call';
-import { onKeys } from './controls';
+import { Icon, onKeys } from './controls';
 import { useConversation } from './hooks';
 
 const DECISIONS: Record<Decision, string> = {
   once: 'Allow',
   session: 'Allow for this session',
-  always: 'Always allow',
+  always: 'Always in this workspace',
   deny: 'Decline',
 };
 
@@ -37,7 +38,10 @@ export function RequestCard({ request }: { request: RequestEvent }) {
     >
       {approval ? (
         <>
-          <p>{request.text}</p>
+          <p>
+            {request.dangerous && <Icon path={mdiAlert} />}
+            {request.text}
+          </p>
           {request.preview ? (
             <Code code={request.preview} language={request.language} />
           ) : (

@@ -1,7 +1,7 @@
 import { mdiDeleteOutline, mdiPencilOutline } from '@mdi/js';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Session } from '../api';
-import { IconButton, onKeys, Problem } from './controls';
+import { Confirm, IconButton, onKeys, Problem } from './controls';
 import { ago } from './format';
 import { useAnswer, useConversation, useFocus } from './hooks';
 
@@ -32,22 +32,6 @@ function Rename({ title, onEnd }: { title: string; onEnd(title?: string): void }
   );
 }
 
-function ConfirmDelete({ title, onEnd }: { title: string; onEnd(confirmed: boolean): void }) {
-  return (
-    <div class="agent-confirm" onKeyDown={onKeys({ Escape: () => onEnd(false) })}>
-      <p>Delete “{title}” for good?</p>
-      <div class="agent-buttons">
-        <button class="agent-button agent-danger" onClick={() => onEnd(true)}>
-          Delete
-        </button>
-        <button ref={useFocus<HTMLButtonElement>()} class="agent-button" onClick={() => onEnd(false)}>
-          Cancel
-        </button>
-      </div>
-    </div>
-  );
-}
-
 interface RowProps {
   session: Session;
   onOpen(): void;
@@ -60,6 +44,8 @@ function Row({ session, onOpen, onEdited }: RowProps) {
   const [mode, setMode] = useState<'rename' | 'delete'>();
   const { id } = session;
   const title = titleOf(session);
+  // An outputs folder is named after its session.
+  const folder = session.workspace.split(/[/\\]/).at(-1)!.replace(id, '');
   const current = id === conversation.state.sessionId;
 
   async function renamed(next?: string) {
@@ -81,14 +67,16 @@ function Row({ session, onOpen, onEdited }: RowProps) {
   return (
     <li class="agent-session" aria-current={current}>
       {mode === 'rename' && <Rename title={title} onEnd={renamed} />}
-      {mode === 'delete' && <ConfirmDelete title={title} onEnd={deleted} />}
+      {mode === 'delete' && (
+        <Confirm action="Delete" onEnd={deleted}>
+          Delete “{title}” for good?
+        </Confirm>
+      )}
       {!mode && (
         <>
           <button class="agent-session-open" title={`${title}\n${session.workspace}`} onClick={onOpen}>
             <span>{title}</span>
-            <small>
-              {[ago(session.updated), session.workspace.split(/[/\\]/).at(-1)].filter(Boolean).join(' · ')}
-            </small>
+            <small>{[ago(session.updated), folder].filter(Boolean).join(' · ')}</small>
           </button>
           <IconButton icon={mdiPencilOutline} label="Rename" onClick={() => setMode('rename')} />
           <IconButton icon={mdiDeleteOutline} label="Delete" onClick={() => setMode('delete')} />

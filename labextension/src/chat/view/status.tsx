@@ -35,7 +35,10 @@ export function Announcer({ state }: { state: State }) {
   const request = turn?.parts.find(part => part.kind === 'request')?.request;
   let text = '';
   if (request)
-    text = request.kind === 'approval' ? `Approval needed for ${request.name}.` : 'The agent has a question.';
+    text =
+      request.kind === 'approval'
+        ? `Approval needed for ${request.name}.${request.dangerous ? ' It is destructive.' : ''}`
+        : 'The agent has a question.';
   else if (turn?.status === 'running') text = 'The agent is working.';
   else if (turn) text = `The agent finished. ${answerOf(turn)}`;
   return (

@@ -1,10 +1,12 @@
-import { mdiCodeJson, mdiPencilOutline, mdiRefresh, mdiUndo } from '@mdi/js';
+import { mdiCodeJson, mdiPencilOutline, mdiPlay, mdiRefresh, mdiReplay, mdiUndo } from '@mdi/js';
 import { useState } from 'preact/hooks';
+import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
-import { answerOf, type Part, type Reply, type Turn } from '../transcript';
+import { answerOf, type Call, NO_MODEL, type Part, type Reply, type Turn } from '../transcript';
 import { CallCard } from './call';
 import { CopyButton, Figures, Fold, Icon, IconButton, onKeys, Problem } from './controls';
-import { spent, spentInFull } from './format';
+import { Attached, Downloads } from './files';
+import { spent, spentInFull, terminal } from './format';
 import { pure, useConversation, useFocus } from './hooks';
 import { RequestCard } from './request';
 
@@ -52,6 +54,7 @@ function UserMessage({ turn, editable }: { turn: Turn; editable: boolean }) {
     <div class="agent-user">
       <span class="agent-unseen">You: </span>
       <div dir="auto">{turn.message}</div>
+      <Attached attachments={turn.attachments} />
       <Figures images={turn.images} alt="An attached image" />
       {editable && (
         <IconButton icon={mdiPencilOutline} label="Edit this message" onClick={() => setEditing(true)} />
@@ -83,23 +86,71 @@ const PartView = pure(({ part }: { part: Part }) => {
     case 'request':
       return <RequestCard request={part.request} />;
     case 'steer':
-      return <div class="agent-user">{part.text}</div>;
+      return (
+        <div class="agent-user">
+          {part.text}
+          <Attached attachments={part.attachments} />
+        </div>
+      );
     case 'notice':
       return <div class="agent-notice">{part.text}</div>;
-    case 'compaction':
-      return (
-        <Fold class="agent-reasoning" summary="Earlier messages were summarised">
-          {() => <Markdown text={part.text} />}
-        </Fold>
-      );
   }
 });
+
+function Replayed({ parts }: { parts: Part[] }) {
+  const replies = parts.filter(part => part.kind === 'reply');
+  const origin = replies.findLast(reply => reply.replayed)?.replayed;
+  return origin ? (
+    <div class="agent-notice agent-replayed">
+      <Icon path={mdiReplay} />
+      {replies.every(reply => reply.replayed) ? 'Replayed' : 'Partly replayed'} from {origin.date},{' '}
+      {origin.model}
+    </div>
+  ) : null;
+}
+
+/** With no model, the answer is the call's result: a sentence, and then any code and traceback. */
+function Report({ call }: { call: Call }) {
+  const [first, ...rest] = terminal((call.details?.withheld ?? call).text)
+    .trimEnd()
+    .split('\n');
+  return (
+    <>
+      <div>{first}</div>
+      {rest.length > 0 && <Code code={rest.join('\n')} />}
+    </>
+  );
+}
+
+function CarryOut() {
+  const conversation = useConversation();
+  const [sent, setSent] = useState(false);
+  async function go() {
+    setSent(true);
+    conversation.focus();
+    setSent(await conversation.send({ message: '/go' }));
+  }
+  return (
+    <div class="agent-buttons">
+      <button
+        class="agent-button agent-primary"
+        title="Go on in the coding scope"
+        disabled={sent}
+        onClick={go}
+      >
+        <Icon path={mdiPlay} />
+        Carry out the plan
+      </button>
+    </div>
+  );
+}
 
 interface Props {
   turn: Turn;
   last: boolean;
   /** No run is in progress, so the conversation may fork. */
   idle: boolean;
+  planning: boolean;
   onInspect(turnId: string): void;
 }
 
@@ -114,7 +165,9 @@ function Actions({ turn, last, idle, onInspect }: Props) {
     <div class="agent-actions">
       {answerOf(turn) && <CopyButton label="Copy the answer" text={() => answerOf(turn)} />}
       {last && idle && <IconButton icon={mdiRefresh} label="Regenerate" onClick={() => send(message, id)} />}
-      <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />
+      {turn.model !== NO_MODEL && (
+        <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />
+      )}
       {last && idle && parts.some(part => part.kind === 'call' && part.details?.undoable) && (
         <button class="agent-quiet" onClick={() => send('/undo')}>
           <Icon path={mdiUndo} />
@@ -131,21 +184,31 @@ function Actions({ turn, last, idle, onInspect }: Props) {
 }
 
 export const TurnView = pure((props: Props) => {
-  const { turn, idle } = props;
+  const { turn, last, idle, planning } = props;
+  const unasked = turn.model === NO_MODEL;
   const running = turn.status === 'running';
   const asking = turn.parts.some(part => part.kind === 'request');
+  const planned = planning && last && turn.status === 'done' && !turn.command && !unasked && answerOf(turn);
+  const reported = unasked && turn.status !== 'cancelled' && turn.parts.find(part => part.kind === 'call');
   // Requests come and go between the other parts, which must keep their keys to stay unfolded.
   let position = 0;
   return (
     <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status}>
       {turn.message && <UserMessage turn={turn} editable={idle && !turn.command} />}
       <span class="agent-unseen">Agent: </span>
-      {turn.parts.map(part => (
-        <PartView key={part.kind === 'request' ? part.request.id : position++} part={part} />
-      ))}
+      {turn.parts
+        .filter(part => !unasked || part.kind !== 'reply')
+        .map(part => (
+          <PartView key={part.kind === 'request' ? part.request.id : position++} part={part} />
+        ))}
       {running && !asking && <div class="agent-working" role="img" aria-label="Working" />}
       {turn.status === 'cancelled' && <div class="agent-notice">Stopped.</div>}
-      {!running && turn.status !== 'cancelled' && <Problem text={turn.error} />}
+      {!running &&
+        turn.status !== 'cancelled' &&
+        (reported && reported.text ? <Report call={reported} /> : <Problem text={turn.error} />)}
+      <Replayed parts={turn.parts} />
+      <Downloads files={turn.files} />
+      {planned && <CarryOut />}
       {!running && !turn.command && <Actions {...props} />}
     </article>
   );

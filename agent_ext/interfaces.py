@@ -88,6 +88,8 @@ class Store(Protocol):
 class Embedder(Protocol):
     name: str
     """Vectors can be compared only with those made under the same name."""
+    local: bool
+    """It runs within the agent, so texts go nowhere and cost nothing."""
 
     async def embed(self, texts: Sequence[str]) -> list[Sequence[float]]:
         """A vector of unit length for the beginning of each text. Raises `AgentError`."""

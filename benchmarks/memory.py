@@ -46,6 +46,9 @@ async def recall(engine, folder, options):
             texts = [f"{m['speaker']}: " * options.names + m["text"] for m in messages]
             session = await store_session(engine, workspace, texts)
             places |= {m["id"]: (session.id, text) for m, text in zip(messages, texts, strict=True)}
+        if embedder := engine.setup.embedder:
+            await engine.store.recall.catch_up()
+            await engine.store.recall.embed(embedder)
         shares = []
         for question in conversation["questions"]:
             found = await search_memory(engine, question["question"], str(workspace))
@@ -71,12 +74,13 @@ class Language:
 
 async def timed(label, work, times=50):
     await work()
-    taken = []
+    taken, processor = [], time.process_time()
     for _ in range(times):
         began = time.perf_counter()
         await work()
         taken.append(1000 * (time.perf_counter() - began))
-    print(f"{label}: median {statistics.median(taken):.1f} ms, worst {max(taken):.1f} ms")
+    busy = 1000 * (time.process_time() - processor) / times
+    print(f"{label}: median {statistics.median(taken):.1f} ms, worst {max(taken):.1f}, processor {busy:.1f}")
 
 
 async def fill(engine, folder, language, messages):
@@ -127,7 +131,7 @@ async def scale(engine, folder, options):
 class RandomEmbedder:
     """Stands in for a model of 384 dimensions, whose own time is not ours to measure."""
 
-    name = "random"
+    name, local = "random", False
 
     async def embed(self, texts):
         vectors = [[random.random() - 0.5 for _ in range(384)] for _ in texts]

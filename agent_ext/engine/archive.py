@@ -58,11 +58,8 @@ async def search(job: Job, argument: str) -> Later:
         wiki = await pages(job.conversation.store, job.conversation.session.workspace, query)
         facts = [(page.title, fact.text) for page in wiki for fact in page.facts]
         hits = await described(job.setup, found, query.q, 300)
-        tables = [
-            table(head, rows)
-            for head, rows in [(["Page", "Fact"], facts), (["When", "From", "Text"], hits)]
-            if rows
-        ]
+        tables = [table(["Page", "Fact"], facts)] if facts else []
+        tables += [table(["When", "From", "Text"], hits)] if hits else []
         return "\n\n".join([*(tables or [NOTHING]), found.notice]).strip()
 
     return answer

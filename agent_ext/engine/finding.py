@@ -32,7 +32,7 @@ async def find(
 
     embedder = setup.embedder
     # Making vectors would send earlier conversations to the provider.
-    if private and embedder and not embedder.name.startswith("local/"):
+    if private and embedder and not embedder.local:
         embedder = None
     return await archive(store).recall.search(query, Bounds(workspace, private, turn), embedder)
 
@@ -45,7 +45,8 @@ async def described(setup: Setup, found: Found, query: str, room: int) -> list[t
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(hit.created))
         return when, hit.tool or hit.role, excerpt(text, query, room)
 
-    return await asyncio.to_thread(lambda: list(map(describe, found.hits)))
+    # A fork holds copies of its origin's messages.
+    return await asyncio.to_thread(lambda: list(dict.fromkeys(map(describe, found.hits))))
 
 
 def excerpt(text: str, query: str, room: int) -> str:

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 MEANING_SECONDS = 20.0
 """How long a search waits for vectors."""
+_LEAD_IN = 150
 
 
 class Recall:
@@ -66,10 +67,18 @@ class Recall:
                 batch = await self._use(vectors.next_batch, embedder.name, tag)
                 if not batch:
                     return
-                entries = await self._read(partial(feed.entries, numbers=batch.values()))
-                texts = [feed.searchable(entries[n].message) if n in entries else "" for n in batch.values()]
-                made = await embedder.embed(texts)
+                made = await embedder.embed(await self._texts(batch, embedder.local))
                 await self._use(vectors.put, embedder.name, batch, made)
+
+    async def _texts(self, batch: dict[int, int], lead_in: bool) -> list[str]:
+        """A reply means more after the end of what it answers, which is added where tokens cost nothing."""
+        before = await self._use(vectors.before, batch) if lead_in else {}
+        entries = await self._read(partial(feed.entries, numbers={*batch.values(), *before.values()}))
+        texts = {number: feed.searchable(entry.message) for number, entry in entries.items()}
+        return [
+            f"{texts.get(before.get(id, 0), '')[-_LEAD_IN:]}\n{texts.get(number, '')}".strip()
+            for id, number in batch.items()
+        ]
 
     async def search(self, query: MemoryQuery, bounds: Bounds, embedder: Embedder | None = None) -> Found:
         if query.by == "meaning" and not embedder:

@@ -22,9 +22,9 @@ _CANDIDATES = 150
 # An answer seldom repeats the words of its question, so a passage takes on some of its neighbours' scores.
 _NEIGHBOURS = {-2: 0.25, -1: 0.2, 1: 0.2, 2: 0.15}
 _AFTER_QUESTION = 0.4
-_SESSION = 0.4
+_SESSION = 0.6
 _LENGTH = 0.15
-_MEANING = 1.0
+_MEANING = 0.6
 
 
 @dataclass(frozen=True)

@@ -35,6 +35,12 @@ def next_batch(db: sqlite3.Connection, model: str, tag: str | None) -> dict[int,
     return batch
 
 
+def before(db: sqlite3.Connection, ids: Collection[int]) -> dict[int, int]:
+    """The numbers of the messages that these passages follow."""
+    earlier = ", ".join(str(id - 1) for id in ids)
+    return dict(db.execute(f"SELECT id + 1, number FROM passages WHERE id IN ({earlier})"))
+
+
 def put(db: sqlite3.Connection, model: str, batch: dict[int, int], vectors: Sequence[Vector]) -> None:
     """Those are left out that were erased, written again or embedded by another process in the meantime."""
     db.execute("BEGIN IMMEDIATE")

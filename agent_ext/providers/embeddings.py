@@ -35,6 +35,7 @@ def embedder(settings: Settings) -> Embedder | None:
 
 class _Batched:
     name: str
+    local = False
 
     async def embed(self, texts: Sequence[str]) -> list[Sequence[float]]:
         vectors: list[Sequence[float]] = []
@@ -84,6 +85,8 @@ class _Remote(_Batched):
 
 class _Local(_Batched):
     """Loading a model holds the GIL for a good part of a second, which a server can't spare."""
+
+    local = True
 
     def __init__(self, model: str) -> None:
         self.name = f"local/{model}"

@@ -31,6 +31,8 @@ async def texts(store, q="", workspace="/w", embedder=None, **query):
 
 
 class Topics:
+    local = False
+
     def __init__(self, name="topics", topics=("cat kitten", "car truck")):
         self.name, self.topics, self.seen = name, topics, []
 
@@ -108,6 +110,14 @@ async def test_vectors_are_made_once_and_again_for_another_model(store):
     assert sorted(first.seen) == ["a truck", "cat", "cat", "my kitten"]
     with pytest.raises(ConfigError, match=r"memory\.embeddings"):
         await texts(store, "cat", by="meaning")
+
+
+async def test_a_local_model_gets_a_reply_with_what_it_answers(store):
+    await say(store, "a", "Which pet?", "A cat")
+    embedder = Topics()
+    embedder.local = True
+    await texts(store, "kitten", embedder=embedder)
+    assert embedder.seen == ["kitten", "Which pet?", "Which pet?\nA cat"]
 
 
 async def test_a_search_says_what_a_slow_or_failing_embedder_left_out(store, monkeypatch):

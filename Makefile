@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip
 FRONT_END := $(shell find labextension -name node_modules -prune -o -name lib -prune -o -type f ! -name '*.tsbuildinfo' -print)
 
-.PHONY: lab test lint test-ollama bench
+.PHONY: lab test lint test-install test-ollama bench
 
 lab: $(VENV)/installed
 	jupyter lab --ServerApp.root_dir=notebooks notebooks/01-first-steps.ipynb $(ARGS)
@@ -18,6 +18,9 @@ lint: $(VENV)/developed
 	mypy
 	lint-imports
 	cd labextension && npm run lint
+
+test-install: $(VENV)/developed
+	pytest -m install tests/test_install.py
 
 test-ollama: $(VENV)/developed
 	$(PIP) install --quiet huggingface-hub

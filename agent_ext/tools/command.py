@@ -1,6 +1,7 @@
 """Shell commands."""
 
 import asyncio
+import functools
 import os
 import shutil
 import sys
@@ -18,6 +19,7 @@ from .danger import danger
 from .process import environment
 
 
+@functools.cache
 def shell() -> str:
     """The path of the shell. Not the user's own: models write bash far better than fish or csh."""
     if sys.platform == "win32":

@@ -1,10 +1,11 @@
 """The engine in this process, on an event loop and a thread of its own."""
 
 import asyncio
-import atexit
+import concurrent.futures.thread  # noqa: F401  Its exit hook must be registered before ours.
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Awaitable, Coroutine
 from concurrent.futures import Future
 from pathlib import Path
@@ -21,19 +22,29 @@ from . import Client, Post
 
 T = TypeVar("T")
 THREAD = "agent-ext"
+_engines: dict[int, weakref.WeakSet[Engine]] = {}
 
 
 @functools.cache
 def _event_loop(pid: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name=THREAD, daemon=True).start()
+    # Unlike `atexit`, this comes before thread pools shut down, and closing an engine needs them.
+    threading._register_atexit(_close_engines, pid, loop)  # type: ignore[attr-defined]
     return loop
+
+
+def _close_engines(pid: int, loop: asyncio.AbstractEventLoop) -> None:
+    """Background work that was inside DuckDB when the interpreter ended would abort the process."""
+    for engine in list(_engines.get(pid, ())) if pid == os.getpid() else ():
+        asyncio.run_coroutine_threadsafe(engine.close(), loop).result()
 
 
 class LocalClient(Client):
     def __init__(self, store: Store | None = None) -> None:
         self.engine = Engine(store=store)
         self._loop = _event_loop(os.getpid())
+        _engines.setdefault(os.getpid(), weakref.WeakSet()).add(self.engine)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> Future[T]:
         return asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -81,9 +92,3 @@ def shared() -> LocalClient:
         if os.getpid() not in _shared:
             _shared[os.getpid()] = LocalClient()
         return _shared[os.getpid()]
-
-
-@atexit.register
-def _end_runs_and_kernels() -> None:
-    if client := _shared.get(os.getpid()):
-        client.submit(client.engine.close_sessions()).result()

@@ -162,7 +162,8 @@ class Engine:
             return None
         if not (run.stopping or job.parts.queue or run.client):
             # A busy cell can't wait on another face's run, whose code may need that very kernel.
-            if job.prompt.caller or job.prompt.replaces or job.prompt.call or job.prompt.output:
+            prompt = job.prompt
+            if prompt.caller or prompt.replaces or prompt.call or prompt.output or not run.steerable:
                 raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
             briefing = await brief(job)
             vision = not briefing.message.images or (await job.model()).vision

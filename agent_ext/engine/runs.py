@@ -40,6 +40,8 @@ class Run:
         self.events: list[Event] = []
         self.end: events.AgentEnd | None = None
         self.ended_at = 0.0
+        self.steerable = False
+        """A model is at work in it, which a further message can reach."""
         self.stopping = False
         """It can no longer be steered or cancelled."""
         self.pending: dict[str, tuple[Request, asyncio.Future[Answer]]] = {}

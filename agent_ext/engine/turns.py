@@ -102,7 +102,7 @@ class TurnRunner:
             self.run.emit(events.Notice(remembering.shown(self._recalled)))
         if self._untitled and not self.replay:
             remembering.entitle(job, self._task)
-        conversation.run = self.run
+        conversation.run, self.run.steerable = self.run, not self.prompt.call
         self.run.begin(partial(self._work, loop, turn))
         return self.run
 

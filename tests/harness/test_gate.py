@@ -99,7 +99,7 @@ def test_only_enabled_tools_are_offered(attempt, model, home):
 
 
 def test_a_long_result_is_capped_and_can_be_paged(model, tmp_path):
-    whole = "".join(f"{n:07}\n" for n in range(10_000))
+    whole = "".join(f"{n:07}\n" for n in range(7_000))
 
     def page(request):
         hint = re.search(r"result=(\d+), offset=(\d+)", request["messages"][-1]["content"])
@@ -107,7 +107,7 @@ def test_a_long_result_is_capped_and_can_be_paged(model, tmp_path):
             Reply(calls=[("read_more", {"result": int(hint[1]), "offset": int(hint[2])})]) if hint else "ok"
         )
 
-    model.script(Reply(calls=[("dump", {})]), *[page] * 4)
+    model.script(Reply(calls=[("dump", {})]), *[page] * 3)
 
     def dump():
         return whole

@@ -66,6 +66,7 @@ def test_a_replayed_answer_is_marked(chat, server, model, folder):
         server.api("PATCH", f"sessions/{session}", {"title": title})
     chat.open_session("Asked again")
     expect(chat.last).to_contain_text(re.compile(r"Forty-two.*Replayed from \d{4}-\d\d-\d\d, mock/m", re.S))
+    expect(chat.button("What the model saw")).to_have_count(0)
     chat.open_session("Asked")
     expect(chat.last).not_to_contain_text("Replayed")
 

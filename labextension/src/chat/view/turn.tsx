@@ -157,6 +157,7 @@ interface Props {
 function Actions({ turn, last, idle, onInspect }: Props) {
   const conversation = useConversation();
   const { id, message, usage, parts } = turn;
+  const asked = turn.model !== NO_MODEL && parts.some(part => part.kind === 'reply' && !part.replayed);
   function send(message: string, replaces?: string) {
     conversation.focus();
     void conversation.send({ message, replaces });
@@ -165,9 +166,7 @@ function Actions({ turn, last, idle, onInspect }: Props) {
     <div class="agent-actions">
       {answerOf(turn) && <CopyButton label="Copy the answer" text={() => answerOf(turn)} />}
       {last && idle && <IconButton icon={mdiRefresh} label="Regenerate" onClick={() => send(message, id)} />}
-      {turn.model !== NO_MODEL && (
-        <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />
-      )}
+      {asked && <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />}
       {last && idle && parts.some(part => part.kind === 'call' && part.details?.undoable) && (
         <button class="agent-quiet" onClick={() => send('/undo')}>
           <Icon path={mdiUndo} />

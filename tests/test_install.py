@@ -1,4 +1,4 @@
-"""The package as users get it: from a git URL, which builds the wheel, into a new environment, with no Node."""
+"""The package as users get it: from a wheel and from a git URL, in a new environment."""
 
 import os
 import subprocess

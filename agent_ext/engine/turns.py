@@ -284,7 +284,7 @@ class TurnRunner:
             await loop.close()
         finally:
             for message in self.conversation.take_steering():
-                self.run.emit(events.Steer(message.content))
+                self.run.emit(events.Steer.of(message))
         cached = self.replay.finish() if self.replay and turn.status == "done" else []
         await self.conversation.store.write(turn, *cached)
         if not self.team.depth:

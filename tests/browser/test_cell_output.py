@@ -4,7 +4,7 @@ import random
 
 from playwright.sync_api import expect
 
-from agent_ext.kernel.markdown import inert
+from agent_ext.markdown import inert
 from tests.model_server import Reply
 
 ACTIVE = """root => [...root.querySelectorAll('*')].filter(node =>

@@ -93,6 +93,14 @@ class SkillSettings(HasTraits):
         return [os.path.join(os.path.expanduser("~"), name, "skills") for name in (".claude", ".agents")]
 
 
+class PluginSettings(HasTraits):
+    index = Unicode(help="A JSON file or URL that lists plugins to install; default: none.")
+    blocklist: "List[str]" = List(
+        Unicode(), help="Globs of plugins, or sha256 sums, never installed or loaded. Every file's count."
+    )
+    settings: "Dict[str, Any]" = Dict(help="Each plugin's own settings, under its name.")
+
+
 class Rule(HasTraits):
     decision = Enum(("allow", "ask", "deny"), None, allow_none=True, help="`deny` wins, then `ask`.").tag(
         required=True
@@ -147,6 +155,7 @@ class Settings(HasTraits):
     web: WebSettings = _section(WebSettings, "Fetching, searching and the browser.")
     memory: MemorySettings = _section(MemorySettings, "What is remembered, and how it is found.")
     skills: SkillSettings = _section(SkillSettings, "Where skills are found, and how new ones arise.")
+    plugins: PluginSettings = _section(PluginSettings, "Where plugins come from, and their settings.")
     limits: Limits = _section(Limits, "Where the agent stops.")
 
     environ: dict[str, str]

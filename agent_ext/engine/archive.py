@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from .. import api
+from ..child import Overrun, in_child
 from ..errors import BadRequest
 from ..memory import DuckStore
 from ..messages import well_formed
-from ..tools.child import Overrun, in_child
 from .commands import Later, command, table
 from .core import Engine
 from .finding import NOTHING, archive, described, find, pages

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from ..disk import explained, open_regular, write_atomically
 from ..errors import ToolError
 from ..guidance.ledger import Ledger
 from ..interfaces import Store
@@ -23,7 +24,6 @@ from ..notebooks.draft import Step
 from ..notebooks.pending import Pointer
 from ..records import Change, Turn
 from ..tooling import Action, Context
-from ..tools.disk import explained, open_regular, write_atomically
 from .conversation import Conversation
 
 MAX_SNAPSHOT = 20_000_000

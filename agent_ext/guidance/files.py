@@ -13,7 +13,7 @@ import msgspec
 import yaml
 
 from ..config_files import guidance_folder
-from ..tools.disk import open_regular
+from ..disk import open_regular
 from ..workspace import Workspace
 
 T = TypeVar("T")

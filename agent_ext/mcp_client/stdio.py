@@ -21,7 +21,7 @@ from mcp.shared.message import SessionMessage
 from mcp.types import jsonrpc_message_adapter
 
 from ..errors import ConfigError
-from ..tools.process import TAG, environment, kill_tree
+from ..process import TAG, environment, kill_tree
 from .servers import Server
 
 MAX_MESSAGE = 32_000_000

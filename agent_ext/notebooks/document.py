@@ -9,9 +9,9 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
+from ..child import apart
 from ..errors import ToolError
 from . import file
-from .apart import apart
 from .cells import Cell, Notebook, identified
 from .draft import Draft
 from .tabs import Stale, Tab, Tabs, moved

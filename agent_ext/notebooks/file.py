@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 from jupyter_core.paths import jupyter_data_dir
 
+from ..disk import check_writable, explained, open_regular, write_atomically
 from ..errors import ToolError
 from ..messages import Json, well_formed
-from ..tools.disk import check_writable, explained, open_regular, write_atomically
 from .cells import MARK, Batch, Notebook, Op
 from .ipynb import BLANK, Ipynb, joined
 from .tabs import Stale

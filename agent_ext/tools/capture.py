@@ -11,8 +11,8 @@ from pathlib import Path
 from ..errors import ToolError
 from ..messages import ToolResult
 from ..outputs import plain
+from ..process import Program
 from ..tooling import Context
-from .process import Program
 from .redacted import MARGIN, can_cut, cut_near
 
 KEPT_BYTES = 250_000

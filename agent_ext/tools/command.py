@@ -12,11 +12,11 @@ from msgspec.structs import replace
 
 from ..errors import ToolError
 from ..messages import ToolResult
+from ..process import environment
 from ..tooling import Action, Context, tool
 from . import sandbox
 from .capture import capture, working_directory
 from .danger import danger
-from .process import environment
 
 
 @functools.cache

@@ -15,12 +15,12 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
+from ..child import Overrun, in_child
+from ..disk import check_writable, explained, write_atomically
 from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..secrets import Secrets
 from ..tooling import Action, Context, Effect, tool
-from .child import Overrun, in_child
-from .disk import check_writable, explained, write_atomically
 from .sql import local, servers
 from .sql.statement import DATA_FILE, Mention, Source, mentions, verb
 from .sql.table import Table

@@ -14,11 +14,11 @@ from typing import Annotated, BinaryIO
 
 from msgspec import Meta
 
+from ..disk import Codec, check_writable, explained, open_regular, write_atomically
 from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, reading
-from .disk import Codec, check_writable, explained, open_regular, write_atomically
 from .redacted import PLACEHOLDER, restored, unix
 
 MAX_EDIT_BYTES = 5_000_000

@@ -11,11 +11,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from ..disk import explained
 from ..errors import ToolError
+from ..process import Program, environment
 from ..tooling import Action, Context, tool
-from .disk import explained
 from .matching import Query
-from .process import Program, environment
 from .walk import Found, Walk, composed, glob_matcher
 
 SEARCH_SECONDS = 30.0

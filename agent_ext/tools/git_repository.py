@@ -14,10 +14,10 @@ from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..disk import explained
 from ..errors import ToolError
+from ..process import Program, environment
 from ..tooling import Context
-from .disk import explained
-from .process import Program, environment
 
 _QUERY_SECONDS = 20.0
 _HARMLESS = re.compile(

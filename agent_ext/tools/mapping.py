@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..disk import open_regular
 from ..secrets import Secrets
 from ..workspace import Workspace
 from .definitions import SUFFIXES, Definition, code_of, definitions, names
-from .disk import open_regular
 from .walk import Found, Walk
 
 MAX_FILES = 300_000

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..disk import SAMPLE_BYTES, Codec, open_regular
 from ..errors import ToolError
 from ..secrets import Secrets
 from ..workspace import Workspace
-from .disk import SAMPLE_BYTES, Codec, open_regular
 from .redacted import blocks, split_lines
 from .walk import Walk, composed, glob_matcher
 

@@ -9,10 +9,10 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from ..child import apart
 from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..notebooks import outline
-from ..notebooks.apart import apart
 from ..notebooks.cells import Cell, CellType, Notebook
 from ..notebooks.document import Document
 from ..notebooks.draft import Draft, new_cell_id

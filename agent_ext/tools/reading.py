@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from .. import documents
+from ..child import Overrun, in_child
+from ..disk import SAMPLE_BYTES, Codec
 from ..errors import ToolError
 from ..messages import ToolResult
 from ..tooling import Context
-from .child import Overrun, in_child
-from .disk import SAMPLE_BYTES, Codec
 from .redacted import blocks, line_ends, split_lines
 
 T = TypeVar("T")

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from msgspec import Meta
 
+from ..child import Overrun, in_child
 from ..errors import ToolError
 from ..tooling import Action, Context, tool
-from .child import Overrun, in_child
 from .mapping import Survey
 
 SURVEY_SECONDS = 20.0

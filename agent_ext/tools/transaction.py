@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..disk import explained, write_atomically
 from ..errors import ToolError
-from .disk import explained, write_atomically
 
 
 @dataclass(frozen=True)

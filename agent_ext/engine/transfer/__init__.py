@@ -12,12 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ...api import Name
+from ...child import Overrun, in_child
 from ...errors import AgentError, BadRequest, ToolError
 from ...interfaces import Store
 from ...memory import DuckStore
 from ...records import Entry, Session, Turn
 from ...secrets import Secrets
-from ...tools.child import Overrun, in_child
 from ..core import Engine
 from ..routing import route
 from . import codex, plain, transcript

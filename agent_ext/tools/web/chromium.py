@@ -14,8 +14,8 @@ from playwright.async_api import TimeoutError as PlaywrightTimeout
 from ...errors import AgentError, ToolError
 from ...messages import Image
 from ...outputs import MAX_IMAGES, plain
+from ...process import environment
 from ...tooling import Action, Context
-from ..process import environment
 from . import html
 from .relay import NO_NETWORK, Permit, Relay
 from .steps import Step

@@ -8,9 +8,9 @@ from typing import TypeVar
 import turbohtml
 from turbohtml import Markdown
 
+from ...child import Overrun, in_child
 from ...errors import ToolError
 from ...tooling import Context
-from ..child import Overrun, in_child
 from ..reading import PARSING_MEGABYTES
 
 T = TypeVar("T")

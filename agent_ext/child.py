@@ -1,34 +1,47 @@
 """Calls a function in a process of its own, which can be killed and never holds our GIL."""
 
+import asyncio
 import contextlib
 import faulthandler
 import os
 import pickle
 import sys
 import threading
-import typing
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import msgspec
-
-from ..errors import ToolError
-from ..secrets import Secrets
+from .errors import ToolError
 from .process import Program, environment
+from .secrets import Secrets
 
 T = TypeVar("T")
 
-_REFUSED = 3
+THREAD_BYTES = 1_000_000
+_RAISED = 3
 
 
 class Overrun(ToolError):
     """The child was ended. The text completes a sentence that begins with what it was doing."""
 
 
-async def in_child(call: "partial[T]", seconds: float, megabytes: int, stopped: threading.Event) -> T:
-    """The function must be importable, and annotate what it returns. It sees an empty environment."""
+async def apart(size: int, function: Callable[..., T], *arguments: Any) -> T:
+    """Parse `size` bytes of a notebook: on a thread or, if that would hold the GIL for long, in a child."""
+    call = partial(function, *arguments)
+    if size <= THREAD_BYTES:
+        return await asyncio.to_thread(call)
+    try:
+        # Jupyter finds the key that signs notebooks by the environment.
+        return await in_child(call, 600, 8000, threading.Event(), inherits=True)
+    except Overrun as error:
+        raise ToolError(f"Handling this notebook {error}. Clear its outputs with nbconvert first.") from None
+
+
+async def in_child(
+    call: "partial[T]", seconds: float, megabytes: int, stopped: threading.Event, *, inherits: bool = False
+) -> T:
+    """The function must be importable. Unless it `inherits`, it sees an empty environment."""
     output, errors, too_big = bytearray(), bytearray(), threading.Event()
     halt = threading.Event()
 
@@ -46,20 +59,20 @@ async def in_child(call: "partial[T]", seconds: float, megabytes: int, stopped: 
     status = await Program(
         [sys.executable, "-W", "ignore", "-c", f"from {__name__} import main; main()"],
         # Python imports from its working directory, so that must be ours and never the workspace.
-        Path(__file__).parents[2],
+        Path(__file__).parents[1],
         environment(Secrets()),
         output.extend,
         errors.extend,
         watch,
-        pickle.dumps((call, seconds)),
+        pickle.dumps((call, seconds, inherits)),
         seconds,
         halt,
     ).run()
     answer = memoryview(output)[output.find(b"\n") + 1 :]
     if status == 0:
-        return msgspec.msgpack.decode(answer, type=typing.get_type_hints(call.func)["return"])  # type: ignore[no-any-return]
-    if status == _REFUSED:
-        raise ToolError(str(answer, "utf-8"))
+        return await asyncio.to_thread(pickle.loads, answer)  # type: ignore[no-any-return]
+    if status == _RAISED:
+        raise pickle.loads(answer)
     if stopped.is_set():
         raise ToolError("Stopped.")
     if too_big.is_set() or b"MemoryError" in errors or b"memory allocation" in errors:
@@ -71,20 +84,25 @@ async def in_child(call: "partial[T]", seconds: float, megabytes: int, stopped: 
 
 
 def main() -> None:
+    # nbformat's validator would import this optional grammar, which takes longer than all its work.
+    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
     # The answer gets a descriptor of its own, so that nothing a library prints can join it.
     with open(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
         answer.write(b"%d\n" % os.getpid())
         answer.flush()
         call: Callable[[], object]
-        call, seconds = pickle.load(sys.stdin.buffer)
+        call, seconds, inherits = pickle.load(sys.stdin.buffer)
         # Should the server die, nobody else would end this.
         faulthandler.dump_traceback_later(seconds + 5, exit=True)
-        for name in os.environ.keys() - {"SYSTEMROOT", "TZ"}:
+        for name in () if inherits else os.environ.keys() - {"SYSTEMROOT", "TZ"}:
             del os.environ[name]
         try:
-            status, data = 0, msgspec.msgpack.encode(call())
-        except ToolError as error:
-            status, data = _REFUSED, str(error).encode(errors="replace")
+            status, data = 0, pickle.dumps(call())
+        except Exception as error:
+            # A library's own error is a crash, and loading it would import that library into the server.
+            if not type(error).__module__.startswith(f"{__package__}."):
+                raise
+            status, data = _RAISED, pickle.dumps(error)
         answer.write(data)
     os._exit(status)

@@ -7,7 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from agent_ext.tools.child import Overrun, in_child
+from agent_ext.child import THREAD_BYTES, Overrun, apart, in_child
+from agent_ext.notebooks.tabs import Stale
 from tests.jupyter_server import until
 
 
@@ -30,6 +31,10 @@ def wait(path: Path) -> None:
     threading.Event().wait()
 
 
+def stale() -> None:
+    raise Stale
+
+
 def child(function, *arguments, seconds=60):
     return in_child(partial(function, *arguments), seconds, 200, threading.Event())
 
@@ -37,6 +42,13 @@ def child(function, *arguments, seconds=60):
 async def test_the_child_sees_no_environment(monkeypatch):
     monkeypatch.setenv("PLAIN", "value")
     assert set(await child(variables)) <= {"SYSTEMROOT", "TZ"}
+
+
+async def test_only_a_large_notebook_gets_a_process_with_jupyters_variables_and_our_errors():
+    assert await apart(THREAD_BYTES, os.getpid) == os.getpid()
+    assert await apart(THREAD_BYTES + 1, os.getenv, "JUPYTER_DATA_DIR") == os.environ["JUPYTER_DATA_DIR"]
+    with pytest.raises(Stale):
+        await apart(THREAD_BYTES + 1, stale)
 
 
 async def test_an_overrun_names_what_ran_out(tmp_path):

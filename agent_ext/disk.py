@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import ToolError
+from .errors import ToolError
 
 SAMPLE_BYTES = 1 << 20
 _GUESS_BYTES = 1 << 15

@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from ..errors import ToolError
-from ..secrets import SECRET_VARIABLE, Secrets
+from .errors import ToolError
+from .secrets import SECRET_VARIABLE, Secrets
 
 TAG = "JUPYTER_AGENT_PROCESS"
 _POLL_SECONDS = 0.01

@@ -281,6 +281,8 @@ class Item(Struct, frozen=True):
 
 class ScopeView(Item, frozen=True):
     tools: list[str]
+    locked: bool = False
+    """The administrator's policy rules it out."""
 
 
 class Catalogue(Struct, frozen=True):
@@ -290,6 +292,8 @@ class Catalogue(Struct, frozen=True):
     commands: list[Item]
     always_private: bool
     """The settings put every session in privacy mode."""
+    locks: dict[str, str] = {}
+    """The settings that the administrator has locked, each with a sentence that says so."""
 
 
 class UsageReport(Struct, frozen=True):

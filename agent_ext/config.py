@@ -7,6 +7,8 @@ from typing import Any
 from jupyter_core.paths import jupyter_data_dir
 from traitlets import Bool, Dict, Enum, Float, HasTraits, Instance, Int, List, Unicode, default
 
+from .locks import Locks
+
 SCOPES = ("ask", "research", "plan", "coding", "computer_use")
 
 
@@ -162,6 +164,7 @@ class Settings(HasTraits):
     """The process's environment over the `.env` file. Keys are read from here."""
     files: tuple[Path, ...] = ()
     """Every file that may hold settings or keys, whether or not it exists."""
+    locks = Locks()
 
     def __init__(self, **values: Any) -> None:
         super().__init__(**values)
@@ -170,3 +173,9 @@ class Settings(HasTraits):
     @default("data_dir")
     def _in_jupyter_data(self) -> str:
         return os.path.join(jupyter_data_dir(), "agent")
+
+
+class PolicySettings(Settings):
+    """What `agent.policy.yaml` may hold."""
+
+    allowed_models: "List[str]" = List(Unicode(), help="Globs over `provider/model`.")

@@ -13,8 +13,10 @@ import yaml
 from jupyter_core.paths import jupyter_config_dir, jupyter_config_path
 from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Unicode
 
-from .config import McpServerSettings, Settings
+from . import policy_file
+from .config import McpServerSettings, PolicySettings, Settings
 from .errors import ConfigError
+from .locks import Locks
 from .secrets import Secrets, secret_values
 
 Section = TypeVar("Section", bound=HasTraits)
@@ -24,6 +26,14 @@ class _Key(str):
     """A key that remembers where it was written."""
 
     where = "Jupyter's configuration"
+
+
+class _PolicyEnviron(dict[str, str]):
+    """Nothing of the user's shapes a policy: neither their `.env`, nor where their files lie."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__((name, value) for name, value in os.environ.items() if value)
+        self.file = file
 
 
 class _Loader(yaml.SafeLoader):
@@ -130,13 +140,15 @@ def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str],
         return value
 
     def variable(match: re.Match[str]) -> str:
-        if match[1] not in environ:
-            raise ConfigError(f"{where}: ${{{match[1]}}} is not set. Export it, or put it in {_env_file()}.")
-        return environ[match[1]]
+        if match[1] not in environ and match[2] is None:
+            way = "" if isinstance(environ, _PolicyEnviron) else f", or put it in {_env_file()}"
+            raise ConfigError(f"{where}: ${{{match[1]}}} is not set. Export it{way}.")
+        return environ.get(match[1], match[2])
 
-    text = re.sub(r"\$\{(\w+)\}", variable, value)
+    text = re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", variable, value)
     if trait.metadata.get("path"):
-        return str(user_file().parent / os.path.expanduser(text))
+        file = environ.file if isinstance(environ, _PolicyEnviron) else user_file()
+        return str(file.parent / os.path.expanduser(text))
     return text if isinstance(trait, Unicode) else trait.from_string(text)
 
 
@@ -159,9 +171,24 @@ def load(overrides: Mapping[str, Any] | None = None) -> Settings:
     values: dict[str, Any] = {}
     for _, layer in layers(overrides or {}):
         values = _merge(values, layer)
-    settings = _build(Settings, values, environ, str(user_file()))
+    if file := policy_file.find():
+        settings = _under_policy(file, values, environ)
+    else:
+        settings = _build(Settings, values, environ, str(user_file()))
     settings.environ = environ
-    settings.files = (*_yaml_files(), _env_file())
+    settings.files = (*policy_file.candidates(), *_yaml_files(), _env_file())
+    return settings
+
+
+def _under_policy(file: Path, values: dict[str, Any], environ: Mapping[str, str]) -> Settings:
+    written = _read(file)
+    policy = _build(PolicySettings, written, _PolicyEnviron(file), str(file))
+    keys = tuple(policy_file.keys(written, policy))
+    ignored = tuple(
+        key for key in keys if key not in policy_file.TIGHTENING and policy_file.strip(values, key)
+    )
+    settings = _build(Settings, values, environ, str(user_file()))
+    policy_file.impose(settings, policy, Locks(str(file), keys, ignored=ignored))
     return settings
 
 
@@ -174,7 +201,7 @@ def fingerprint() -> object:
 
 @functools.lru_cache(maxsize=1)
 def _files_under(environ: object) -> list[Path]:
-    return [*_yaml_files(), _env_file()]
+    return [*policy_file.candidates(), *_yaml_files(), _env_file()]
 
 
 def secrets_of(settings: Settings, *more: str) -> Secrets:

@@ -2,6 +2,7 @@
 
 AgentError
 ├── ConfigError        a setting is wrong, or no model is set up
+│   └── Locked         the administrator's policy forbids it
 ├── BadRequest         the caller's input
 │   ├── NotFound
 │   └── Conflict
@@ -29,6 +30,10 @@ class AgentError(Exception):
 
 class ConfigError(AgentError):
     status = 503
+
+
+class Locked(ConfigError):
+    status = 403
 
 
 class BadRequest(AgentError):

@@ -49,6 +49,10 @@ async def _configuration(engine: Engine) -> AsyncIterator[Finding]:
     files = engine.setup.settings.files
     found = ", ".join(str(path) for path in files if path.exists())
     yield True, f"read {found}" if found else f"the defaults; settings go in {files[-2]}"
+    if (locks := engine.setup.locks).keys:
+        yield True, f"{locks.file} locks {', '.join(locks.keys)}"
+    if locks.ignored:
+        yield None, f"the policy overrules your {', '.join(locks.ignored)}"
 
 
 async def _model(engine: Engine, name: str | None) -> AsyncIterator[Finding]:

@@ -28,7 +28,9 @@ async def ask(
     system, question, context = (job.secrets.redact(well_formed(t)) for t in (system, question, context))
     stretch, began = Stretch(model.name, system, (), options or Options()), time.perf_counter()
     message = Message("user", question, context=context)
-    reply = await model.provider.reply(stretch, [message], Draft(lambda event: None))
+    with job.run.observer.aside(model.name) as chat:
+        reply = await model.provider.reply(stretch, [message], Draft(lambda event: None))
+        chat.usage = reply.usage
     usage = replace(reply.usage or Usage(), seconds=time.perf_counter() - began)
     # No turn has this id, so no branch shows the entry.
     spent = Entry(job.run.session_id, new_id(), 1, Message("assistant", "", model=model.name, usage=usage))

@@ -135,6 +135,7 @@ def _unfenced(reply: str, nested: bool) -> str:
 async def _job(engine: Engine, cell: Rewrite | Completion) -> Job:
     """In a session that is never stored."""
     setup, place = engine.setup, await engine.host.locate(cell.notebook, None)
+    setup.locks.require_writing("Rewriting or completing a cell")
     workspace = place.notebook.parent if place.notebook else setup.workspaces.find(None)
     conversation = Conversation(Session(id=LEDGER, workspace=str(workspace)), engine.store)
     return Job(setup, engine.host, conversation, api.Prompt("", cell.model), place, Parts())

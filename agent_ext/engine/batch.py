@@ -62,6 +62,7 @@ class _RowRun(Run):
     on_throttle: Callable[[], None]
 
     def emit(self, event: events.Event) -> None:
+        self.observer.see(event)
         if type(event) is events.ToolExecutionStart:
             self.acted = True
         elif type(event) is events.Notice and "answered 429" in event.text:

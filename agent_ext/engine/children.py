@@ -239,5 +239,6 @@ async def start(parent: TurnRunner, context: Context, order: Order, before: Chil
     )
     child = Child(parent, _Conversation(job.conversation, session, terms), prompt, pack)
     child.run.listeners.append(lambda event: child.relay(context.call_id, event))
+    child.run.observer.parent, child.run.kernels = parent.run.observer.run, parent.run.kernels
     await child.start()
     return child

@@ -119,7 +119,11 @@ async def scope(job: Job, argument: str) -> str:
         description = job.setup.scope(argument.lower()).description
         await job.conversation.change(scope=argument.lower())
         return f"The scope is now `{argument.lower()}`. {description}."
-    rows = "\n".join(f"| `{name}` | {scope.description} |" for name, scope in SCOPES.items())
+    rows = "\n".join(
+        f"| `{name}` | {scope.description} |"
+        for name, scope in SCOPES.items()
+        if job.setup.locks.allows_scope(name)
+    )
     current = job.conversation.session.scope or job.settings.scope
     return f"The scope is `{current}`.\n\n| Scope | What it allows |\n|---|---|\n{rows}"
 

@@ -20,6 +20,7 @@ from .briefing import brief
 from .conversation import Conversation
 from .host import Host, Place
 from .job import Job, Parts
+from .observing import connect_tracing
 from .runs import Run
 from .setup import Setup
 from .turns import TurnRunner
@@ -48,6 +49,7 @@ class Engine:
         self.upkeep = Upkeep(self)
         self._naming = asyncio.Lock()
         self._mcp = Servers()
+        connect_tracing()
 
     @property
     def setup(self) -> Setup:
@@ -127,6 +129,8 @@ class Engine:
         conversation = await self.conversation(session_id, setup)
         async with conversation.lock:
             await conversation.refresh()
+            if changes := setup.outlawed(conversation.session):
+                await conversation.change(**changes)
             place = await self.host.locate(prompt.notebook, prompt.kernel_id)
             await self._follow_notebook(conversation, place)
             job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
@@ -138,6 +142,11 @@ class Engine:
             if run := await self._steer(job(prompt=prompt)):
                 return run
             return await self.track(await TurnRunner(job(prompt=prompt)).start())
+
+    async def steer(self, session_id: str, prompt: Prompt, parts: Parts) -> Run | None:
+        """Never begins a run. It takes no lock, as a queued run holds that while it waits."""
+        conversation = await self.conversation(session_id)
+        return await self._steer(Job(self.setup, self.host, conversation, prompt, Place(), parts))
 
     async def _retire(self, old: Setup, new: Setup) -> None:
         await old.close()

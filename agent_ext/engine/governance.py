@@ -97,6 +97,7 @@ async def read_audit(
 @command
 async def go(job: Job, argument: str) -> api.Prompt:
     """Carry out the plan, in the `coding` scope"""
+    job.setup.locks.require_scope("coding")
     require_idle(job)
     session = job.conversation.session
     if session.head is None:
@@ -116,6 +117,8 @@ async def privacy(job: Job, argument: str) -> str:
     """Keep data from the model, which gets only code, names, types and shapes: `/privacy on` or `off`"""
     if argument.lower() not in ("", "on", "off"):
         raise BadRequest("Type `/privacy on` or `/privacy off`.")
+    if argument.lower() == "off":
+        job.setup.locks.require_open("privacy", "Privacy mode stays on.")
     if job.settings.privacy:
         return "Privacy mode is on for every session, by the setting `privacy`."
     if argument:

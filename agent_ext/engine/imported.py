@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 
 from ..config import McpServerSettings
+from ..errors import Locked
 from ..mcp_client.entries import McpEntry
 from ..mcp_client.names import PREFIX
 from ..mcp_client.servers import Server, Servers
@@ -14,6 +15,8 @@ from .job import Job
 from .setup import Setup, is_picked
 
 _OWN = "mcp servers"
+REFUSED = "mcp servers refused"
+"""The note that tells the user why a session lacks the servers that it came with."""
 
 
 async def open_servers(setup: Setup, conversation: Conversation, entries: Mapping[str, McpEntry]) -> Servers:
@@ -27,13 +30,20 @@ async def open_servers(setup: Setup, conversation: Conversation, entries: Mappin
         conversation.cleanups.push_async_callback(lambda: conversation.notes.pop(_OWN).close())
     servers: Servers = conversation.notes[_OWN]
     wanted = [McpServerSettings(**entry.values(name)) for name, entry in entries.items()]
+    try:
+        if wanted:
+            setup.locks.require_own_mcp_servers()
+    except Locked as refusal:
+        # An editor sends its servers with every session, which must open all the same.
+        wanted, conversation.notes[REFUSED] = [], str(refusal)
     servers.follow(wanted, setup.settings, setup.secrets)
     servers.started()
     return servers
 
 
 def servers_of(job: Job) -> dict[str, Server]:
-    return job.setup.mcp.named | (job.notes[_OWN].named if _OWN in job.notes else {})
+    own = _OWN in job.notes and "mcp_servers" not in job.setup.locks.keys
+    return job.setup.mcp.named | (job.notes[_OWN].named if own else {})
 
 
 def _reaches(patterns: Sequence[str] | None, server: Server) -> bool:

@@ -71,7 +71,7 @@ class Job:
         self.remembers = parts.remembers and parts.row is None
         self.hooks = [*(file.functions for file in setup.hooks), *parts.hooks]
         self.run = Run(conversation.session.id)
-        self.run.client = prompt.client
+        self.run.client, self.run.kernels = prompt.client, {place.kernel}
         self.run.calling_kernel = prompt.kernel_id if prompt.caller else None
         self._kernel = CallerKernel(prompt.caller, self.run.ask) if prompt.caller else place.kernel
         self.journal = parts.journal or Journal(conversation.store, conversation.session.id, self.run.id)
@@ -126,6 +126,7 @@ class Job:
         if not (own and self.prompt.caller) and (
             kernel := (await self.host.locate(document.path, None)).kernel
         ):
+            self.run.kernels.add(kernel)
             return kernel
         where = (
             document.path.parent,
@@ -154,6 +155,8 @@ class Job:
 
     async def model(self) -> Model:
         name = self.prompt.model or self.conversation.session.model
+        if self.parts.model:
+            self.setup.locks.require_open(self.setup.locks.model_key, "A model of your own can't be used.")
         return self.parts.model or await self.setup.catalog.model(name, self.workspace.root)
 
     async def small_model(self) -> Model:

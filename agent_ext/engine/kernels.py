@@ -74,6 +74,9 @@ class ClientKernel:
     def __init__(self, manager: Any) -> None:
         self._manager = manager
 
+    def mark_active(self, now: object) -> None:
+        self._manager.last_activity = now
+
     @property
     def language(self) -> str:
         return str(self._manager.kernel_spec.language).lower()

@@ -33,6 +33,8 @@ async def list_mcp_servers(engine: Engine) -> McpServers:
 
     The values in `env` and `headers` are never returned.
     """
+    if "mcp_servers" in (locks := engine.setup.locks).keys:
+        return McpServers([server.view(locks.file) for server in engine.setup.mcp.started()])
     elsewhere = await asyncio.to_thread(entries.set_elsewhere, engine.host.overrides)
     return McpServers([server.view(elsewhere.get(server.name, "")) for server in engine.setup.mcp.started()])
 
@@ -59,6 +61,7 @@ async def reconnect_mcp_server(engine: Engine, name: str) -> McpServers:
 
 
 async def _change(setup: Setup, host: Host, changes: Mapping[str, McpEntry | None]) -> None:
+    setup.locks.require_own_mcp_servers()
     await asyncio.to_thread(entries.save, changes, host.overrides)
     settings = config_files.load(host.overrides)
     setup.mcp.follow(settings.mcp_servers, settings, config_files.secrets_of(settings, *host.secrets))
@@ -109,6 +112,7 @@ def _parse(text: str) -> dict[str, McpEntry]:
 
 async def _confirm(job: Job, added: Mapping[str, McpEntry]) -> None:
     """A message may be a stranger's text, such as a row that a script passes on."""
+    job.setup.locks.require_own_mcp_servers()
     if "execute" not in job.setup.scope(job.prompt.scope or job.conversation.session.scope).effects:
         raise Refused("This scope runs nothing, so it adds no MCP server (`/scope coding` allows it).")
     shown = {

@@ -46,6 +46,8 @@ async def list_reviews(engine: Engine, notebook: api.Name) -> reviews.Reviews:
 @route("POST", "reviews", "execute")
 async def review(engine: Engine, body: reviews.Verdict) -> None:
     """Keep or revert the changes to some cells."""
+    if body.decision == "revert":
+        engine.setup.locks.require_writing("Reverting cells")
     document, data_dir = await _document(engine, body.notebook), engine.setup.settings.data_dir
     await reviews.decide(document, engine.store, data_dir, body.cells, revert=body.decision == "revert")
 
@@ -55,6 +57,7 @@ async def undo(job: Job, argument: str) -> str:
     """Take back the last turn's changes to cells and files; again for the turn before"""
     if argument:
         raise BadRequest("`/undo` takes nothing after it. Send it again for each earlier turn.")
+    job.setup.locks.require_writing("`/undo`")
     require_idle(job)
     return await undoing.undo(
         job.conversation, job.host.notebooks, job.settings.data_dir, job.run.id, job.private

@@ -21,6 +21,7 @@ from .job import Job
 @command
 async def verify(job: Job, argument: str) -> Prompt | str:
     """Run the notebook from the top in a fresh kernel, and report the first failure: `/verify [FILE]`"""
+    job.setup.locks.require_writing("`/verify`")
     require_idle(job)
     if NESTED in os.environ:
         return VERIFYING
@@ -80,6 +81,7 @@ def _kernel_for(language: str) -> dict[str, str]:
 @command
 async def export(job: Job, argument: str) -> str:
     """Save the conversation as a notebook or Markdown, with the code that worked: `/export [FILE]`"""
+    job.setup.locks.require_writing("`/export`")
     session = job.conversation.session
     branch = await job.conversation.store.branch(session.id, session.head) if session.head else []
     turns = [messages for _, messages in branch if messages and not messages[0].content.startswith("/")]

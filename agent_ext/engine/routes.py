@@ -30,13 +30,13 @@ Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 UNFINISHED = "This turn has not finished: its process was stopped, or another process is still at it."
 
 
-@route("GET", "openapi.json")
+@route("GET", "openapi.json", "read")
 async def describe(engine: Engine) -> Json:
     """This document."""
     return await asyncio.to_thread(openapi)
 
 
-@route("GET", "health")
+@route("GET", "health", "read")
 async def health(engine: Engine, kernel_id: api.Name | None = None) -> api.Health:
     """Whether the extension is up, and its version; with `kernel_id`, whether it knows that kernel."""
     await engine.host.locate(None, kernel_id)
@@ -87,13 +87,19 @@ async def catalogue(
     return api.Catalogue(
         [api.Item(name, tool.spec.description) for name, tool in (setup.tools | imported).items()],
         [
-            api.ScopeView(name, scope.description, list(setup.offer(scope, None, [*imported.values()])))
+            api.ScopeView(
+                name,
+                scope.description,
+                list(setup.offer(scope, None, [*imported.values()])),
+                not setup.locks.allows_scope(name),
+            )
             for name, scope in SCOPES.items()
         ],
         setup.settings.scope,
         [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()]
         + [api.Item(name, template.description) for name, template in prompts.items()],
         setup.settings.privacy,
+        {key: setup.locks.reason(key) for key in setup.locks.keys},
     )
 
 
@@ -163,6 +169,8 @@ async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Se
     async with conversation.lock:
         await conversation.refresh()
         setup.offer(setup.scope(fields.get("scope")), fields.get("tools"))
+        if fields.get("private") is False:
+            setup.locks.require_open("privacy", "Privacy mode stays on.")
         if conversation.active and fields.keys() & {"private", "workspace"}:
             raise Conflict("A run is in progress. Stop it first.")
         if fields.get("model"):

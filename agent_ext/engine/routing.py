@@ -81,7 +81,9 @@ class Route:
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, permission: Permission = "read") -> Callable[[Function], Function]:
+def route(method: str, path: str, permission: Permission = "execute") -> Callable[[Function], Function]:
+    """Sessions, memory and files are private: `read`, which a collaborator may have, opens none of them."""
+
     def register(function: Function) -> Function:
         ROUTES.append(Route(method, path, permission, function))
         return function

@@ -12,6 +12,7 @@ from ..errors import AgentError, BadRequest, Conflict
 from ..events import Answer, Event, Request
 from ..messages import Usage
 from ..records import new_id
+from .observing import Observer
 
 log = logging.getLogger("agent_ext")
 
@@ -46,6 +47,10 @@ class Run:
         """It can no longer be steered or cancelled."""
         self.pending: dict[str, tuple[Request, asyncio.Future[Answer]]] = {}
         self.listeners: list[Listener] = []
+        self.observer = Observer(self.id, session_id)
+        self.kernels: set[object] = set()
+        """Those that it uses, which must not be culled meanwhile."""
+        self._asked_at = 0.0
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -70,6 +75,7 @@ class Run:
             self.events.append(event)
             event.run_id, event.seq = self.id, len(self.events)
             self._changed.set()
+            self.observer.see(event)
             if self.listeners or _subscribers:
                 self._tell(event)
 
@@ -109,8 +115,14 @@ class Run:
             # A task that is cancelled before its first step never runs, so it would never end.
             asyncio.get_running_loop().call_soon(self._task.cancel)
 
+    @property
+    def unanswered_for(self) -> float:
+        """The seconds for which it has waited for a person."""
+        waits = any(request.kind in ("approval", "question") for request, _ in self.pending.values())
+        return time.monotonic() - self._asked_at if waits else 0
+
     async def ask(self, request: Request) -> Answer:
-        request.id = new_id()
+        request.id, self._asked_at = new_id(), time.monotonic()
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self.pending[request.id] = request, answer
         self.emit(request)

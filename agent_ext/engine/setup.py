@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
 from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
 
@@ -20,10 +21,12 @@ from ..mcp_client.names import PREFIX
 from ..mcp_client.servers import Server, Servers
 from ..providers import Catalog
 from ..providers.embeddings import embedder
+from ..records import Session
 from ..tooling import Tool
 from ..tools import built_in
 from ..workspace import Workspace
 from .host import Host
+from .runs import log
 from .uploads import Uploads
 from .workspaces import Workspaces
 
@@ -37,7 +40,9 @@ class Setup:
         self.mcp = mcp
         """These outlive it."""
         self.settings = config_files.load(host.overrides)
+        self.locks = self.settings.locks
         self.secrets = config_files.secrets_of(self.settings, *host.secrets)
+        log.addFilter(self.secrets.redact_record)
         self.catalog = Catalog(self.settings)
         self.embedder = embedder(self.settings)
         self.tools = built_in()
@@ -64,6 +69,7 @@ class Setup:
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)
 
     async def close(self) -> None:
+        log.removeFilter(self.secrets.redact_record)
         await self.catalog.close()
         if self.embedder:
             await self.embedder.close()
@@ -73,12 +79,25 @@ class Setup:
             os.makedirs(root, 0o700, exist_ok=True)
         if not os.path.isdir(root):
             raise BadRequest(f"The workspace {root} no longer exists. Restore it, or start a new session.")
-        return Workspace(Path(root), self._protected)
+        return Workspace.at(Path(root), self._protected)
 
     def scope(self, name: str | None) -> Scope:
         if name and name not in SCOPES:
             raise BadRequest(f"There is no scope `{name}`; the scopes are {', '.join(SCOPES)}.")
+        self.locks.require_scope(name or self.settings.scope)
         return SCOPES[name or self.settings.scope]
+
+    def outlawed(self, session: Session) -> dict[str, Any]:
+        """Changes to what a session picked before a lock came, so that it can go on."""
+        changes: dict[str, Any] = {}
+        if session.model and not self.locks.allows_model(session.model):
+            changes["model"] = None
+        if session.scope and not self.locks.allows_scope(session.scope):
+            changes["scope"] = None
+        if session.tools and "tools.enabled" in self.locks.keys:
+            kept = tuple(name for name in session.tools if name in self.tools or name.startswith(PREFIX))
+            changes |= {"tools": kept} if kept != session.tools else {}
+        return changes
 
     def imported(self, servers: Iterable[Server]) -> dict[str, Tool]:
         enabled = self.settings.tools.enabled
@@ -95,6 +114,7 @@ class Setup:
         for name in names:
             if name not in self.tools:
                 if name in built_in():
+                    self.locks.require_open("tools.enabled", f"The tool `{name}` is off.")
                     raise ConfigError(f"The tool `{name}` is switched off by the setting `tools.enabled`.")
                 near = ", ".join(difflib.get_close_matches(name, self.tools, n=40, cutoff=0))
                 raise BadRequest(f"There is no tool `{name}`; the tools are {near}.")

@@ -28,11 +28,12 @@ from ..workspace import Workspace
 from . import remembering
 from .briefing import Briefing, brief, situation
 from .guide import Guide, session_pack
-from .imported import imported
+from .imported import REFUSED, imported
 from .job import Job
 from .prompting import CODE_ONLY, PRIVATE, system_prompt
 from .replay import Replay
 from .runs import Run, explain
+from .setup import is_picked
 from .summarising import holds_data
 from .team import Team
 from .typed import TypedAnswer
@@ -61,6 +62,8 @@ class TurnRunner:
         job, conversation = self.job, self.conversation
         if not self.prompt.message.strip():
             raise BadRequest("The message is empty. Write what you want the agent to do.")
+        if self.prompt.code_only:
+            job.setup.locks.require_writing("Writing a new cell")
         if not (job.place.notebook or self.team.depth):
             job.setup.workspaces.admit(job.workspace.root)
         self.guide = await self._guide()
@@ -110,6 +113,9 @@ class TurnRunner:
         return await Guide.gather(self.job, await session_pack(self.job))
 
     def policy(self, tool: str, action: Action, workspace: Workspace) -> Verdict:
+        locks = self.job.setup.locks
+        if locks.reads_only and action.effects & {"write", "execute"}:
+            return Verdict("deny", f"would write or run something. {locks.reason('scope').rstrip('.')}")
         return (self.job.parts.policy or self.scope.policy)(tool, action, workspace)
 
     def _picked(self) -> Sequence[str] | None:
@@ -121,6 +127,8 @@ class TurnRunner:
 
     def _tools(self) -> dict[str, Tool]:
         prompt, own = self.prompt, self.job.parts.tools
+        for name in (t.name for t in own if not is_picked(t.name, self.job.settings.tools.enabled)):
+            self.job.setup.locks.require_open("tools.enabled", f"The tool `{name}` is off.")
         tools = self.job.setup.offer(self.scope, self._picked(), own, reading=prompt.code_only)
         tools |= self._imported
         tools = tools if prompt.call else self.guide.fit(tools, self.scope, picked=self._picked() is not None)
@@ -217,15 +225,17 @@ class TurnRunner:
             cache=self.replay,
             spent=lambda: family.head.usage,
             check=self.typed.check if self.typed else None,
+            redact=job.secrets.redact_reply,
         )
 
     def _announce(self, model: Model, briefing: Briefing, pageable: bool) -> None:
         job = self.job
         in_tab = bool(self.prompt.caller) and job.host.is_open(job.place.notebook)
         about = model.name, model.context_window, tuple(briefing.attached.listed), in_tab
+        self.run.observer.has_model = not self.prompt.call
         self.run.emit(events.AgentStart(self.run.session_id, briefing.message.content, *about))
         notices = briefing.notices(job, vision=model.vision, pageable=pageable)
-        once = model.notice, *self._missing, *self.guide.notices
+        once = model.notice, *self._missing, *self.guide.notices, job.notes.get(REFUSED)
         news = [text for text in once if text and text not in self.conversation.told]
         self.conversation.told.update(news)
         for notice in news + notices:
@@ -286,6 +296,8 @@ class TurnRunner:
             for message in self.conversation.take_steering():
                 self.run.emit(events.Steer.of(message))
         cached = self.replay.finish() if self.replay and turn.status == "done" else []
+        if cached and self.job.secrets.redact(text := msgspec.json.encode(cached).decode()) != text:
+            cached = []  # The model wrote a key, and a replay needs its very words.
         await self.conversation.store.write(turn, *cached)
         if not self.team.depth:
             await self.guide.settle(turn.status, not self.team.went_live)

@@ -53,7 +53,7 @@ class Catalog:
     """The models of one reading of the settings."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._settings, self._locks = settings, settings.locks
         self._endpoints = Endpoints(settings)
         self._connections = Connections(settings)
         self._models: dict[str, Model] = {}
@@ -65,6 +65,7 @@ class Catalog:
             return model
         provider, _, id = name.partition("/")
         if provider == "scripted":
+            self._locks.require_model(name)
             return await scripted.from_file(id, workspace)
         target, window, notice = await self._choose(name)
         window = target.settings.context_window or window
@@ -92,13 +93,29 @@ class Catalog:
     def _remote(self, target: Target, retries: int) -> RemoteProvider:
         return RemoteProvider(target, self._connections, self._secrets(target.endpoint), retries)
 
+    def _allowed(self, endpoint: Endpoint, models: Sequence[api.ModelView]) -> list[api.ModelView]:
+        return [model for model in models if self._locks.allows_model(f"{endpoint.name}/{model.id}")]
+
+    def _known(self, endpoint: Endpoint) -> list[api.ModelView]:
+        """The models that the settings and the policy name."""
+        named = [name.partition("/") for name in self._locks.models or () if not set(name) & set("*?[")]
+        ids = [endpoint.default_model, *(id for provider, _, id in named if provider == endpoint.name)]
+        models = {m.id: api.ModelView(m.id, m.display_name, m.context_window) for m in endpoint.entry.models}
+        models |= {id: api.ModelView(id) for id in ids if id and id not in models}
+        return self._allowed(endpoint, list(models.values()))
+
+    def _default(self, endpoint: Endpoint) -> str:
+        ids = [model.id for model in self._known(endpoint)]
+        return endpoint.default_model if endpoint.default_model in ids else next(iter(ids), "")
+
     async def _target(self, endpoint: Endpoint, id: str = "") -> tuple[Target, int | None]:
         """The model, and its context if the server had to be asked and said so."""
         endpoint.validate()
-        if id := id or endpoint.default_model:
+        if id := id or self._default(endpoint):
+            self._locks.require_model(f"{endpoint.name}/{id}")
             return Target(endpoint, id), None
         try:
-            listed = await local.models(self._connections, endpoint)
+            listed = self._allowed(endpoint, await local.models(self._connections, endpoint))
         except Failure as failure:
             reason = explain(failure, endpoint, self._secrets(endpoint))
             raise ConfigError(
@@ -133,12 +150,14 @@ class Catalog:
             if endpoint.name == "ollama":
                 notice += " `jupyter agent doctor` checks that Ollama gives it enough context."
             return target, window, notice
+        if key := self._locks.model_key:
+            raise self._locks.refusal(key, f"{''.join(problems)}None of the allowed models is set up.")
         raise ConfigError(f"{''.join(problems)}No model is set up. {_ways_forward()}")
 
     def _candidates(self) -> list[Endpoint]:
         # Someone who set up a provider didn't ask for their data to go to another when it is down.
-        if self._settings.providers:
-            return [self._endpoints[entry.name] for entry in self._settings.providers]
+        if own := [entry.name for entry in self._settings.providers if entry.name in self._endpoints]:
+            return [self._endpoints[name] for name in own]
         everything = self._endpoints.values()
         return [*(e for e in everything if e.key), *filter(self._sought, everything)]
 
@@ -161,15 +180,13 @@ class Catalog:
         return api.Providers(name or None, views, SUGGESTED_PULL)
 
     async def _view(self, endpoint: Endpoint) -> api.ProviderView:
-        preset, default = endpoint.preset, endpoint.default_model
-        models = {m.id: api.ModelView(m.id, m.display_name, m.context_window) for m in endpoint.entry.models}
-        if default:
-            models.setdefault(default, api.ModelView(default))
+        preset, default = endpoint.preset, self._default(endpoint)
+        models = {model.id: model for model in self._known(endpoint)}
         ready = False
         with suppress(ConfigError, Failure):
             endpoint.validate()
             if self._sought(endpoint) or not (default or preset.local):
-                listed = await local.models(self._connections, endpoint)
+                listed = self._allowed(endpoint, await local.models(self._connections, endpoint))
                 models |= {m.id: m for m in listed if m.id not in models}
                 if listed and not default:
                     default = (await local.best(self._connections, endpoint, listed)).id
@@ -223,6 +240,8 @@ class Catalog:
 
     async def set_up(self, setup: api.ProviderSetup) -> None:
         """Test a provider with a real call, and only then save it as the default."""
+        self._locks.require_open("providers", "No provider can be added or changed.")
+        self._locks.require_model(setup.name.strip())
         endpoint, entry = await asyncio.to_thread(first_run.proposed, setup, self._settings)
         target, _ = await self._target(endpoint, setup.model.strip())
         # The server may have chosen this name, and the settings would expand it.
@@ -236,6 +255,7 @@ class Catalog:
         """Download a model into Ollama. `progress` gets what is happening, and the share of it done."""
         if not model.strip():
             raise BadRequest(f"Name a model to pull, such as {SUGGESTED_PULL}.")
+        self._locks.require_model(f"ollama/{model.strip()}")
         endpoint = self._endpoints["ollama"]
         endpoint.validate()
         try:

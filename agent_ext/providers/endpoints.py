@@ -1,6 +1,7 @@
 """Where a provider is and how to call it: its preset, the environment and the settings, laid together."""
 
 import difflib
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -131,10 +132,17 @@ class Endpoints(dict[str, Endpoint]):
     """The configured providers in their order, and then the other presets."""
 
     def __init__(self, settings: Settings) -> None:
+        self._locks, environ = settings.locks, settings.environ
+        if self._locks.providers is not None:
+            # A user's variable may hold the key of a locked provider, but can't move it.
+            keys = {name for preset in PRESETS.values() for name in preset.key_variables}
+            environ = {k: v for k, v in environ.items() if k in keys or (k in os.environ and "REGION" in k)}
         for entry in [*settings.providers, *(ProviderSettings(name=name) for name in PRESETS)]:
-            self.setdefault(entry.name, resolve(entry, settings.environ))
+            if self._locks.allows_model(entry.name):
+                self.setdefault(entry.name, resolve(entry, environ))
 
     def __missing__(self, name: str) -> Endpoint:
+        self._locks.require_model(name)
         nearest = "".join(f" Did you mean `{n}`?" for n in difflib.get_close_matches(name, self, n=1))
         raise ConfigError(
             f"There is no provider `{name[:100]}`.{nearest} Name a model as `provider/model`, with one of "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import gc
+import logging
 import os
 import re
 from importlib import import_module
@@ -20,6 +21,7 @@ from .tabs import BrowserTabs, TabSocket
 
 if TYPE_CHECKING:
     from ..engine.core import Engine
+    from .activity import Activity
 
 
 class AgentExtension(ExtensionApp):
@@ -28,6 +30,7 @@ class AgentExtension(ExtensionApp):
     overrides: Dict[str, Any] = Dict(help="Settings as in agent.yaml, which these win over.").tag(config=True)
 
     _engine: asyncio.Future[Engine] | None = None
+    _activity: Activity | None = None
 
     def initialize_settings(self) -> None:
         assert self.serverapp
@@ -39,6 +42,7 @@ class AgentExtension(ExtensionApp):
         self._load_magics_in(self.serverapp.kernel_manager)
         self._tabs = BrowserTabs(self.serverapp, self.overrides)
         self._mcp = Endpoint(self.engine)
+        logging.getLogger("agent_ext.runs").parent = self.serverapp.log
 
     def initialize_handlers(self) -> None:
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
@@ -85,17 +89,28 @@ class AgentExtension(ExtensionApp):
 
     def _new_engine(self) -> Engine:
         from ..engine.core import Engine
+        from ..engine.observing import SINKS
         from ..tools import built_in
+        from . import metrics
+        from .activity import Activity
         from .host import ServerHost
 
         assert self.serverapp
         import_module("agent_ext.engine.routes")
         for tool in built_in().values():
             tool.warm()
-        return Engine(ServerHost(self.serverapp, self.overrides, self._tabs))
+        engine = Engine(ServerHost(self.serverapp, self.overrides, self._tabs))
+        SINKS.append(metrics.count)
+        self._activity = Activity(self.serverapp, engine)
+        return engine
+
+    def current_activity(self) -> list[str]:
+        return self._activity.renew() if self._activity else []
 
     async def stop_extension(self) -> None:
         self._tabs.close()
         self._mcp.close()
+        if self._activity:
+            self._activity.ticks.stop()
         if self._engine and self._engine.done() and not self._engine.exception():
             await self._engine.result().close()

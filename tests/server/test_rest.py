@@ -121,16 +121,22 @@ def test_every_route_needs_a_login_and_is_described(server):
         assert name in document["components"]["schemas"]
 
 
-def test_starting_or_approving_work_needs_execute(tmp_path):
-    (tmp_path / "no_execute.py").write_text(
+def test_a_collaborator_who_may_read_everything_gets_nothing_of_the_agents(tmp_path):
+    (tmp_path / "reader.py").write_text(
         "from jupyter_server.auth import Authorizer\n"
-        "class NoExecute(Authorizer):\n"
-        "    def is_authorized(self, handler, user, action, resource): return action != 'execute'\n"
+        "class Reader(Authorizer):\n"
+        "    def is_authorized(self, handler, user, action, resource): return action == 'read'\n"
     )
-    with JupyterServer(tmp_path, "--ServerApp.authorizer_class=no_execute.NoExecute") as server:
-        assert server.request("GET", "sessions").status_code == 200
-        for path in ("sessions/x/chat", "sessions/x/runs", "requests/x", "providers"):
-            assert server.request("POST", path, {}).status_code == 403
+    with JupyterServer(tmp_path, "--ServerApp.authorizer_class=reader.Reader") as server:
+        assert server.http.get("api/contents").is_success
+        admitted = {
+            route.path
+            for route in ROUTES
+            if server.request(route.method, re.sub(r"\{\w+\}", "x", route.path)).status_code != 403
+        }
+        assert admitted == {"health", "openapi.json"}
+        for path in ("mcp", "mcp/lines", "tabs/x"):
+            assert server.http.get(f"agent/{path}").status_code == 403
 
 
 def test_after_kill_9_mid_tool_all_that_was_acknowledged_is_there(model, tmp_path):

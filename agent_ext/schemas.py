@@ -1,5 +1,6 @@
 """Python types as JSON Schema, and JSON as those types: for tools' arguments and for typed results."""
 
+import copy
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,10 @@ def validator(schema: Json) -> Callable[[Any], object]:
     import fastjsonschema
 
     try:
+        # The validator knows tuples only as draft 7 writes them.
+        for node in nodes(schema := copy.deepcopy(schema)):
+            if "prefixItems" in node:
+                node["additionalItems"], node["items"] = node.get("items", True), node.pop("prefixItems")
         validate: Callable[[Any], object] = fastjsonschema.compile(
             schema, _NoFetching(), use_default=False, use_formats=False
         )

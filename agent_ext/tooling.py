@@ -11,9 +11,10 @@ import threading
 import typing
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Literal, Protocol, overload
 
 import msgspec
@@ -152,15 +153,34 @@ class Tool:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 
+    def __get__(self, instance: object, owner: type | None = None) -> Tool:
+        """`@tool` on a method."""
+        return self if instance is None else replace(self, function=self.function.__get__(instance))
+
     @cached_property
     def _signature(self) -> tuple[type[msgspec.Struct], list[str]]:
         """The arguments as one type, and the names of the parameters that take the context."""
-        hints = typing.get_type_hints(self.function, include_extras=True)
-        contexts = [name for name, hint in hints.items() if hint is Context]
+        # What a partial has fixed is not the model's to change.
+        fixed = self.function.keywords if isinstance(self.function, partial) else {}
+        parameters = [
+            p
+            for p in inspect.signature(self.function).parameters.values()
+            if p.name not in fixed and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        ]
+        written = {p.name: p.annotation for p in parameters if p.annotation is not p.empty}
+        module = getattr(inspect.unwrap(_origin(self.function)), "__globals__", {})
+        try:
+            hints = typing.get_type_hints(SimpleNamespace(__annotations__=written), module, None, True)
+        except NameError as error:
+            raise TypeError(
+                f"The tool {self.name} is annotated with `{error.name}`, which its module doesn't define. "
+                "Define or import that at the top level."
+            ) from None
+        contexts = [name for name, hint in hints.items() if hint in (Context, Context | None)]
         fields: list[Any] = [
             (p.name, hints.get(p.name, Any), *([] if p.default is p.empty else [_default(p.default)]))
-            for p in inspect.signature(self.function).parameters.values()
-            if p.name not in contexts and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+            for p in parameters
+            if p.name not in contexts
         ]
         return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), contexts
 
@@ -168,7 +188,7 @@ class Tool:
     def spec(self) -> ToolSpec:
         import docstring_parser
 
-        doc = docstring_parser.parse(inspect.getdoc(self.function) or "")
+        doc = docstring_parser.parse(inspect.getdoc(_origin(self.function)) or "")
         parameters = _schema(self._signature[0])
         for parameter in doc.params:
             if parameter.description and parameter.arg_name in parameters["properties"]:
@@ -191,7 +211,7 @@ class Tool:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """For an executor. Where `@tool` has taken the function's name, that name is how to find it."""
-        module, name = self.function.__module__, self.function.__qualname__
+        module, name = _origin(self.function).__module__, _origin(self.function).__qualname__
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return pkgutil.resolve_name, (f"{module}:{name}",)
         return Tool, (self.function, self.name, self.effect, self.describe, self.discreet)
@@ -201,7 +221,7 @@ class Tool:
         schema = self.spec.parameters
         required = schema.get("required", ())
         # Models write null for an optional argument that they mean to leave out.
-        given = {k: v for k, v in arguments.items() if v is not None or k in required}
+        given = {k: v for k, v in arguments.items() if v is not None or k in required or _nulls(schema, k)}
         try:
             self._validate(given)
             return self._typed(given)
@@ -220,7 +240,8 @@ class Tool:
 
     async def run(self, context: Context, arguments: Json) -> ToolResult:
         contexts = dict.fromkeys(self._signature[1], context)
-        return as_result(await (self.call or invoke)(self.function, **arguments, **contexts))
+        value = await (self.call or invoke)(self.function, **arguments, **contexts)
+        return as_result(await value if inspect.iscoroutine(value) else value)
 
 
 class SchemaTool(Tool):
@@ -291,9 +312,27 @@ def tool(
         raise ValueError(f"effect must be one of {', '.join(typing.get_args(Effect))}, not {effect!r}")
 
     def decorate(function: Callable[..., Any]) -> Tool:
-        return Tool(function, name or function.__name__.strip("<>"), effect, describe, discreet)
+        if isinstance(function, partial) and isinstance(whole := function.func, Tool):
+            fixed = partial(whole.function, *function.args, **function.keywords)
+            judge = whole.describe and partial(whole.describe, **function.keywords)
+            return Tool(fixed, name or whole.name, effect or whole.effect, describe or judge, discreet)
+        own_name = getattr(_origin(function), "__name__", type(_origin(function)).__name__).strip("<>")
+        if not (hasattr(function, "__name__") or isinstance(function, partial)):
+            function = function.__call__  # type: ignore[operator]
+        return Tool(function, name or own_name, effect, describe, discreet)
 
     return decorate if function is None else decorate(function)
+
+
+def _origin(function: Callable[..., Any]) -> Callable[..., Any]:
+    return _origin(function.func) if isinstance(function, partial) else function
+
+
+def _nulls(schema: Json, name: str) -> bool:
+    """Null is a value of its own for this argument, as its default is something else."""
+    argument = schema.get("properties", {}).get(name)
+    has_default = isinstance(argument, dict) and argument.get("default") is not None
+    return has_default and {"type": "null"} in argument.get("anyOf", ())
 
 
 def as_result(value: Any) -> ToolResult:
@@ -308,6 +347,8 @@ def as_result(value: Any) -> ToolResult:
         from .introspect import table
 
         return ToolResult(table(value))
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
     try:
         return ToolResult(msgspec.json.encode(value, enc_hook=_encode).decode())
     except (TypeError, ValueError):
@@ -330,6 +371,10 @@ def _image(value: Any) -> Image | None:
 
 
 def _encode(value: Any) -> Any:
+    if hasattr(value, "iloc") and value.ndim == 1:
+        # The labels of a pandas Series are half of what it says.
+        pairs = [(str(label), item) for label, item in value.items()]
+        return dict(pairs) if value.index.is_unique else pairs
     for method in ("model_dump", "tolist"):
         if hasattr(value, method):
             return getattr(value, method)()

@@ -30,7 +30,7 @@ class Shape:
                 node.setdefault("additionalProperties", False)
             elif "enum" in node and all(isinstance(choice, str) for choice in node["enum"]):
                 node.setdefault("type", "string")
-        self.asked = asked
+        self.asked, self._words = asked, schema.get("enum", ())
         self.instruction = (
             "Your final answer must be JSON that fits this schema, and nothing else:\n"
             + msgspec.json.encode(asked).decode()
@@ -38,6 +38,8 @@ class Shape:
 
     def read(self, text: str) -> Any:
         """Raises `ValueError` with what the model should mend."""
+        if text.strip() in self._words:
+            return text.strip()
         fenced = re.fullmatch(r"[^`]*```\w*\n(.*)\n```[^`]*", text, re.DOTALL)
         try:
             value = msgspec.json.decode(fenced[1] if fenced else text)

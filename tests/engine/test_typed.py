@@ -49,6 +49,8 @@ class Tree:
         (Even, '{"n": 2}', Even(n=2)),
         (list[Even], '{"value": [{"n": 4}]}', [Even(n=4)]),
         (Literal["yes", "no"], '{"value": "no"}', "no"),
+        (Literal["yes", "no"], "no\n", "no"),
+        (tuple[int, str], '{"value": [1, "a"]}', (1, "a")),
         (list[int], "[1, 2]", [1, 2]),
         (Tree, '{"children": [{"children": []}]}', Tree([Tree([])])),
         ({"type": "object", "properties": {"value": {"type": "number"}}}, '{"value": 1.5}', {"value": 1.5}),

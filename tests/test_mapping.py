@@ -1,5 +1,6 @@
 import concurrent.futures
 import dataclasses
+import enum
 import json
 import multiprocessing
 import os
@@ -10,10 +11,13 @@ import threading
 
 import pandas
 import polars
+import pyarrow
+import pydantic
 import pytest
 
-from agent_ext import Agent, RowError, RunFailed
+from agent_ext import Agent, Image, RowError, RunFailed
 from agent_ext.client import local
+from agent_ext.errors import BadRequest
 from tests.jupyter_server import configure
 from tests.model_server import Reply
 
@@ -171,3 +175,28 @@ def test_a_dask_cluster_of_two_processes(model, tmp_path):
     with Client(**options, local_directory=str(tmp_path)) as cluster:
         pids = Agent(workspace=tmp_path, tools=[pid]).map(range(48), "where?", output=int, executor=cluster)
     assert len(pids) == 48 and len(set(pids) - {os.getpid()}) == 2
+
+
+def test_nested_outputs_become_polars_structs_and_lose_no_field(agent, model):
+    class Part(pydantic.BaseModel):
+        colour: enum.Enum("Colour", {"red": "red"})
+
+    class Order(pydantic.BaseModel):
+        parts: list[Part]
+        counts: dict[str, int]
+
+    answers = [{"parts": [], "counts": {"a": 1}}, {"parts": [{"colour": "red"}], "counts": {"b": 2}}]
+    model.default = lambda request: json.dumps(answers[json.loads(row_of(request))["n"]])
+    result = agent.map(polars.DataFrame({"n": [0, 1]}), "read", output=Order)
+    assert result["parts"].to_list() == [[], [{"colour": "red"}]]
+    assert result["counts"].to_list() == [{"a": 1, "b": None}, {"a": None, "b": 2}]
+    assert result["error"].dtype == polars.String
+
+
+def test_rows_keep_their_names_or_are_refused(agent, model):
+    model.default = row_of
+    frame = pandas.DataFrame({"a": [1], "b": ["x"]})
+    assert agent.map([frame.iloc[0], *frame.itertuples(index=False)], "echo") == ['{"a":1,"b":"x"}'] * 2
+    for rows in (pyarrow.table(frame), [Image("image/png", "AAAA")]):
+        with pytest.raises(BadRequest, match=r"not a Table|can't be an image"):
+            agent.map(rows, "echo")

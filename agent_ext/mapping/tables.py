@@ -1,13 +1,18 @@
 """Rows out of a list or a frame, and results back into the same kind."""
 
 from collections.abc import Iterator, Sequence
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
+
+import msgspec
 
 from ..errors import BadRequest, RowError
 from ..messages import Json, well_formed
 from ..tooling import as_result
 
 _CHUNK = 500
+_POLARS_TYPES = (bytes, date, datetime, time, timedelta, Decimal)
 
 
 def _library(rows: object) -> str:
@@ -15,10 +20,18 @@ def _library(rows: object) -> str:
     return next(iter(libraries & {"pandas", "polars"}), "")
 
 
+def _text(row: object) -> str:
+    if (result := as_result(row)).images:
+        raise BadRequest("A row can't be an image. Call `run` for each one, with `attachments`.")
+    return well_formed(result.text)
+
+
 class Table:
     def __init__(self, rows: Any) -> None:
         self._library = _library(rows)
-        if isinstance(rows, str | bytes | dict) or type(rows).__name__ == "LazyFrame":
+        # Iterating over another library's table would give its columns, or their names.
+        foreign = not self._library and hasattr(rows, "columns")
+        if foreign or isinstance(rows, str | bytes | dict) or type(rows).__name__ == "LazyFrame":
             raise BadRequest(
                 f"`rows` must be a list, or a pandas or Polars frame, not a {type(rows).__name__}."
             )
@@ -34,7 +47,7 @@ class Table:
         return len(self._rows)
 
     def __iter__(self) -> Iterator[str]:
-        return (well_formed(as_result(row).text) for row in self._values())
+        return (_text(row) for row in self._values())
 
     def _values(self) -> Iterator[Any]:
         if self._library == "polars":
@@ -77,6 +90,16 @@ class Table:
             return frame
         import polars
 
-        return self._rows.with_columns(
-            polars.Series(name, values, strict=False) for name, values in added.items()
-        )
+        def column(name: str, values: list[Any]) -> Any:
+            plain = msgspec.to_builtins(values, builtin_types=_POLARS_TYPES, enc_hook=_fields)
+            if not any(isinstance(value, dict | list) for value in plain):
+                return polars.Series(name, plain, strict=False)
+            # A Series would take its fields from the first value, and drop those that only others have.
+            return polars.DataFrame([{name: v} for v in plain], infer_schema_length=None, strict=False)[name]
+
+        *answers, reasons = (column(name, values) for name, values in added.items())
+        return self._rows.with_columns(*answers, reasons.cast(polars.String))
+
+
+def _fields(value: Any) -> Any:
+    return value.model_dump() if hasattr(value, "model_dump") else str(value)

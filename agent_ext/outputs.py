@@ -12,6 +12,8 @@ MAX_IMAGES = 6
 # Providers refuse a whole request for one image past 5 MB, and it would be resent with every later one.
 MAX_IMAGE_BASE64 = 5_000_000
 _ANSI = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]")
+# A warning names its cell by a file whose path holds the kernel's process id.
+_CELL_FILE = re.compile(r"^\S{0,200}[/\\]ipykernel_\d+[/\\]\d+\.py:(\d+)", re.MULTILINE)
 _DATA_URL = re.compile(r"base64,[A-Za-z0-9+/=]{100,}")
 
 
@@ -96,7 +98,8 @@ def told(outputs: list[Json]) -> ToolResult:
     for output in outputs:
         data = output.get("data", {})
         if "text" in output:
-            parts.append(plain(_joined(output["text"])))
+            text = plain(_joined(output["text"]))
+            parts.append(_CELL_FILE.sub(r"Cell, line \1", text) if "ipykernel_" in text else text)
         elif "traceback" in output:
             trace = plain("\n".join(output["traceback"]) or f"{output['ename']}: {output['evalue']}")
             # The count differs from one run of a notebook to the next, and tells the model nothing.

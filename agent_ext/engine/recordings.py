@@ -30,12 +30,13 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-_Dumper.add_representer(
-    str,
-    lambda dumper, text: dumper.represent_scalar(
-        "tag:yaml.org,2002:str", text, "|" if "\n" in text else None
-    ),
-)
+def _represent(dumper: yaml.SafeDumper, text: str) -> yaml.Node:
+    # Unless it is escaped, YAML reads U+0085 as a newline.
+    style = '"' if "\x85" in text else "|" if "\n" in text else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _represent)
 
 
 def dump(steps: Iterable[Step]) -> bytes:

@@ -78,6 +78,10 @@ class Replay:
     def _inputs(self, message: Message) -> list[str]:
         if message.role == "tool":
             text = _ADDRESS.sub("0x…", message.content)
+            if message.name == "edit_cells":
+                # The ids of new cells are random.
+                for id in re.findall(r"\badded ([0-9a-f]{8})\b", text.partition("\n")[0]):
+                    text = text.replace(id, "…")
             lines = [f"{message.name} {'failed' if message.is_error else 'gave'}: {text}"]
         elif message.role == "assistant":
             calls = [Call(call.name, call.arguments) for call in message.tool_calls]
@@ -101,7 +105,8 @@ class Replay:
             return None
         private = await self._conversation.store.steps(str(self._workspace.root), key=asking.key)
         recorded = (await recordings.load(self._workspace)).get(asking.key, [])
-        known = [cached.step for cached in private] + recorded
+        # Of two with one date the first wins, so a recording that was edited does here what it does in CI.
+        known = recorded + [cached.step for cached in private]
         self._unseen = not known
         fitting = [s for s in known if s.variables == named(_said(s.text, s.calls), self._variables)]
         if not fitting or self._mode == "fresh":

@@ -10,10 +10,14 @@ import sys
 import nbformat
 import pytest
 import yaml
+from hypothesis import example, given
+from hypothesis import strategies as st
 from PIL import Image as Picture
 from PIL import PngImagePlugin
 
 from agent_ext import Agent, Image, RunFailed
+from agent_ext.engine import recordings
+from agent_ext.records import Step
 from tests.jupyter_server import isolated_environment
 from tests.kernel.test_magics import code, last
 from tests.model_server import Reply
@@ -183,3 +187,25 @@ def test_a_damaged_recording_is_named(model, tmp_path, text, cause):
     recording(tmp_path, text)
     with pytest.raises(RunFailed, match=f"a.yaml.*{cause}"):
         ask(tmp_path)
+
+
+@given(st.text())
+@example("wait\x85 no")
+@example("no")
+def test_a_recording_keeps_any_text(text):
+    assert yaml.safe_load(recordings.dump([Step(text=text)]))["steps"][0].get("text", "") == text
+
+
+def test_an_edited_recording_wins_over_the_cache_that_it_came_from(model, tmp_path, monkeypatch):
+    monkeypatch.setenv("AGENT_EXT_RECORD", str(log := tmp_path / "steps.json"))
+    model.script("typo")
+    ask(tmp_path)
+    recording(tmp_path, json.dumps({"format": 1, "steps": [json.loads(log.read_text()) | {"text": "fixed"}]}))
+    assert ask(tmp_path).text == "fixed"
+
+
+def test_new_cells_ids_and_the_kernels_process_id_do_not_break_replay(model, tmp_path):
+    edits = [{"op": "add", "source": "import warnings; warnings.warn('old')"}]
+    model.script(Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": edits, "run": True})]), "made")
+    assert [ask(tmp_path, approve=True).replayed for _ in range(2)] == [False, True]
+    assert "Cell, line 1: UserWarning: old" in last(model, "tool")

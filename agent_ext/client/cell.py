@@ -71,13 +71,14 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
 
 def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
     """Show what the code shows, without secrets, and return it. Its errors don't fail the cell."""
+    from IPython.core.page import display_page
     from jupyter_client.jsonutil import json_default
 
     outputs = Outputs()
     publish, stderr = shell.display_pub.publish, sys.stderr.write
 
     def write(name: str, original: Any, text: str) -> int:
-        clean = secrets.redact(text)
+        clean = secrets.redact(well_formed(text))
         # A terminal displays by printing.
         if not shell.display_pub.is_publishing:
             outputs.add("stream", {"name": name, "text": clean})
@@ -121,6 +122,8 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
             (shell.displayhook, "write_output_prompt", lambda: None),
             (shell.displayhook, "quiet", lambda: code.rstrip().endswith(";")),
             (shell, "_showtraceback", traceback),
+            # `exit()` would end the kernel, and the user's variables with it.
+            (shell, "ask_exit", sys.exit),
             # `/fix` and `%debug` are about the user's errors, not the agent's.
             *(
                 (sys, name, getattr(sys, name, None))
@@ -130,6 +133,9 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
             stack.enter_context(_replaced(owner, name, value))
         stack.callback(setattr, shell, "loop_runner", shell.loop_runner)
         shell.loop_runner = _run_awaiting
+        # The answer to `name?` would go to the front end's pager, and not to the model.
+        stack.callback(shell.hooks.update, show_in_pager=shell.hooks.show_in_pager)
+        shell.hooks.update(show_in_pager=lambda data, **_: display_page(data))
         result = shell.run_cell(code)
     error = result.error_before_exec or result.error_in_exec
     if isinstance(error, KeyboardInterrupt):

@@ -34,6 +34,7 @@ class RemoteClient(Client):
         self._info = json.loads(Path(info_file).read_bytes())
         self.base_url: str = self._info["base_url"]
         self.token: str = self._info["token"]
+        self.is_shut_out: bool = self._info["password"] and not self.token
 
     def connection(self) -> http.client.HTTPConnection:
         if self._info["sock"]:

@@ -2,9 +2,12 @@
 
 import functools
 import os
+import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from ..api import NewSession
@@ -13,6 +16,12 @@ from ..client.attendant import interrupt_main_thread
 from ..client.cell import current_shell
 from ..client.remote import RemoteClient, Unreachable
 from ..errors import NotFound
+
+T = TypeVar("T")
+NO_TOKEN = (
+    "This Jupyter server takes a password and no token, so the agent runs in the kernel, apart from "
+    "the panel and from open notebooks. To join them, start it with JUPYTER_TOKEN set as well."
+)
 
 
 @dataclass
@@ -31,6 +40,14 @@ class Link:
             self.sessions[name] = self.client.call("POST", "sessions", new)["id"]
         return self.sessions[name]
 
+    def in_session(self, name: str, work: Callable[[str], T]) -> T:
+        """Begins the session anew if it was deleted in the panel."""
+        try:
+            return work(self.session_id(name))
+        except NotFound:
+            self.sessions.pop(name, None)
+            return work(self.session_id(name))
+
 
 def _connection_file() -> str | None:
     application = getattr(getattr(current_shell(), "kernel", None), "parent", None)
@@ -48,6 +65,8 @@ def current() -> Link:
     if kernel_id and (info_file := os.environ.get("AGENT_EXT_SERVER")):
         with suppress(OSError, Unreachable, NotFound):
             remote = RemoteClient(info_file)
+            if remote.is_shut_out:
+                print(NO_TOKEN, file=sys.stderr)
             instance = remote.call("GET", f"health?kernel_id={quote(kernel_id)}")["instance"]
             return Link(remote, kernel_id, (remote.base_url, instance), _STARTED_IN)
     from ..client.local import shared

@@ -1,5 +1,6 @@
 """`%agent` and `%%agent`."""
 
+import keyword
 import sys
 from contextlib import closing
 from typing import Any
@@ -11,7 +12,7 @@ from .. import introspect, schemas
 from ..api import Caller, Frame, MemorySql, Prompt
 from ..client import asking, attaching, cell
 from ..client.attendant import Attendant
-from ..errors import AgentError, BadRequest, NotFound, RunFailed
+from ..errors import AgentError, BadRequest, RunFailed
 from ..events import AgentEnd, Answer, Request
 from ..markdown import code_in
 from ..messages import Json, well_formed
@@ -23,7 +24,7 @@ class Magic:
     def __init__(self, shell: Any) -> None:
         self._shell = shell
         self._last_error = ""
-        self._last_seen = 0
+        self._last_seen: object = None
         self._changed: dict[str, dict[str, tuple[str, str]]] = {}
         """For each cell, the variables that its agent changed: as they were, and as it left them."""
         self._output: Any = None
@@ -55,7 +56,7 @@ class Magic:
     agent._ipython_magic_no_var_expand = True  # type: ignore[attr-defined]
 
     def _ask(self, options: dict[str, str], text: str) -> Any:
-        if not options.get("to", "name").isidentifier():
+        if not options.get("to", "name").isidentifier() or keyword.iskeyword(options.get("to", "")):
             raise BadRequest(f"--to needs a variable's name, not `{options['to']}`.")
         if text == "/chat":
             from IPython.display import display
@@ -81,12 +82,7 @@ class Magic:
             replay=cell.replay_mode(fresh="fresh" in options),
             code_only="code" in options,
         )
-        try:
-            end = self._follow(link, link.session_id(name), prompt)
-        except NotFound:
-            # The session was deleted in the panel.
-            link.sessions.pop(name, None)
-            end = self._follow(link, link.session_id(name), prompt)
+        end = link.in_session(name, lambda id: self._follow(link, id, prompt))
         if end.status == "cancelled":
             raise KeyboardInterrupt
         if end.status != "done":
@@ -101,14 +97,9 @@ class Magic:
         return None
 
     def _query(self, link: connection.Link, name: str, sql: str, to: str | None) -> Any:
-        def ask() -> Any:
-            return link.client.call("POST", "memory/sql", MemorySql(sql, session=link.session_id(name)))
-
-        try:
-            found = ask()
-        except NotFound:
-            link.sessions.pop(name, None)
-            found = ask()
+        found = link.in_session(
+            name, lambda id: link.client.call("POST", "memory/sql", MemorySql(sql, session=id))
+        )
         frame = frames.data_frame(msgspec.convert(found, Frame))
         return self._shell.user_ns.update({to: frame}) if to else frame
 
@@ -165,8 +156,8 @@ class Magic:
     def _users_last_error(self) -> str:
         """A failed `%agent` replaces Python's last error, but it isn't what `/fix` means."""
         error = getattr(sys, "last_value", None)
-        if id(error) != self._last_seen and not isinstance(error, AgentError | KeyboardInterrupt):
-            self._last_seen, self._last_error = id(error), introspect.last_error()
+        if error is not self._last_seen and not isinstance(error, AgentError | KeyboardInterrupt):
+            self._last_seen, self._last_error = error, introspect.last_error()
         return self._last_error
 
 

@@ -11,6 +11,7 @@ FLAGS = ("yes", "code", "fresh")
 VALUES = ("attach", "model", "scope", "tools", "session", "to", "output")
 _OPTION = re.compile(r"\s*--([a-z][\w-]*)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--)(\S+))""")
+_WORD = re.compile(r"\s+\S+")
 _LINE_MAGIC = re.compile(r"([ \t]*)%agent[ \t]+(.*?)\s*", re.DOTALL)
 _CELL_MAGIC = re.compile(r"\s*%%agent(?=\s|$)[ \t]*([^\n]*)\n?(.*)", re.DOTALL)
 
@@ -45,6 +46,10 @@ def _inside_string(lines: list[str]) -> bool:
     return False
 
 
+def _is_open(text: str) -> bool:
+    return sum(map(text.count, "([{")) > sum(map(text.count, ")]}"))
+
+
 def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
     """The options that lead the first line, and the text that follows them. `attach` has a file a line."""
     options: dict[str, str] = {}
@@ -57,8 +62,11 @@ def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
             nearest = difflib.get_close_matches(name, [*FLAGS, *VALUES], n=1, cutoff=0)[0]
             raise BadRequest(f"There is no option --{name}. Did you mean --{nearest}?")
         elif value := _VALUE.match(line, position):
-            earlier = f"{options[name]}\n" if name == "attach" and name in options else ""
-            options[name], position = earlier + value[value.lastindex or 0], value.end()
+            text, position = value[value.lastindex or 0], value.end()
+            # A type goes on until its brackets close: `dict[str, int]`.
+            while name == "output" and _is_open(text) and (word := _WORD.match(line, position)):
+                text, position = text + word[0], word.end()
+            options[name] = f"{options[name]}\n{text}" if name == "attach" and name in options else text
         else:
             raise BadRequest(f"--{name} needs a value.")
     return options, f"{line[position:].strip()}\n{body}".strip("\n").rstrip()

@@ -234,3 +234,18 @@ def test_the_magics_can_be_left_unloaded(model, server):
     with server.open("plain.ipynb") as notebook:
         assert notebook.run("%agent /help").status == "error"
         assert notebook.run("%load_ext agent_ext\n%agent /help").status == "ok"
+
+
+def test_the_agents_code_cannot_exit_the_kernel_and_gets_help(model, kernel):
+    model.script(code("exit()"), code("len?"), "ok")
+    cell = kernel.run("%agent --yes go")
+    assert (cell.status, cell.payload) == ("ok", [])
+    assert b"SystemExit" in model.bodies[-1] and "number of items" in last(model, "tool")
+
+
+def test_a_kernel_that_a_password_shuts_out_says_so_and_works_alone(model, notebook):
+    info = {"base_url": "/", "token": "", "password": True, "sock": str(notebook.directory / "none")}
+    (file := notebook.directory / "server.json").write_text(json.dumps(info))
+    model.script("alone")
+    cell = notebook.run(f"%env AGENT_EXT_SERVER={file}\n%agent hi")
+    assert "JUPYTER_TOKEN" in cell.printed and cell.markdown == "alone"

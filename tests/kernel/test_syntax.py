@@ -65,3 +65,8 @@ def test_options_lead_the_text():
 def test_a_wrong_option_is_named(line, message):
     with pytest.raises(BadRequest, match=message):
         syntax.split(line)
+
+
+@pytest.mark.parametrize("kind", ["dict[str, int]", 'Literal["a", "b c"]', '{"type": "string"}'])
+def test_an_output_type_may_hold_spaces(kind):
+    assert syntax.split(f"--output {kind} --to x go") == ({"output": kind, "to": "x"}, "go")

@@ -10,6 +10,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from msgspec.structs import replace
+
 from ..api import Found, Hit, MemoryQuery
 from ..errors import AgentError, ConfigError
 from ..interfaces import Embedder
@@ -90,7 +92,8 @@ class Recall:
         vector: vectors.Vector = ()
         notice, ranked = "", query.by != "recency" and bool(query.q.strip())
         if embedder and ranked and query.by != "keyword":
-            vector, notice = await self._meaning(query, bounds.workspace, embedder)
+            text = await self._use(lambda db: Search(db, query, bounds).distinctive())
+            vector, notice = await self._meaning(replace(query, q=text), bounds.workspace, embedder)
 
         def search(db: sqlite3.Connection) -> dict[int, float]:
             db.execute("BEGIN")

@@ -18,13 +18,15 @@ MAX_TERMS = 32
 _POSTINGS = 24_000
 """How many are read for one query. Of a term that has more than its share, the newest."""
 _CANDIDATES = 150
+_SAMPLE = 500
+_EVERYWHERE = 0.15
 
 # An answer seldom repeats the words of its question, so a passage takes on some of its neighbours' scores.
 _NEIGHBOURS = {-2: 0.25, -1: 0.2, 1: 0.2, 2: 0.15}
 _AFTER_QUESTION = 0.4
 _SESSION = 0.6
 _LENGTH = 0.15
-_MEANING = 0.6
+_MEANING = 0.5
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,19 @@ class Search:
         sql = f"SELECT number, 0.0 FROM {source} {self._allowed} ORDER BY created DESC, id DESC LIMIT :limit"
         return dict(self._db.execute(sql, values))
 
+    def distinctive(self) -> str:
+        """The query without the words that are all over the workspace, which would dominate its vector."""
+        count = self._totals()[0]
+
+        def everywhere(word: str) -> bool:
+            ids = self._holding(terms(word) or [""], _SAMPLE)
+            return self._estimate(ids, _SAMPLE, count) > max(_EVERYWHERE * count, 30)
+
+        words = self._query.q.split()
+        dull = set(filter(everywhere, set(words[:MAX_TERMS])))
+        rest = " ".join(word for word in words if word not in dull)
+        return rest if dull and terms(rest) else self._query.q
+
     def best(self, model: str, vector: vectors.Vector, codes: vectors.Codes) -> dict[int, float]:
         """The numbers of the best messages, with their scores. With no vector, by keyword alone."""
         wanted = max(_CANDIDATES, 2 * self._query.limit)
@@ -81,22 +96,27 @@ class Search:
             codes = codes.among({id for (id,) in allowed})
         candidates += codes.nearest(vector, wanted) if vector else []
         self._load(candidates)
+        near: dict[int, float] = {}
 
         def own_scores() -> dict[int, float]:
             scores = {id: _bm25(passage, rarities, usual) for id, passage in self._passages.items()}
             scores = _scaled(scores, 0)
-            if near := vector and vectors.similarities(self._db, model, self._passages, vector):
+            if vector:
+                near.update(
+                    vectors.similarities(self._db, model, self._passages.keys() - near.keys(), vector)
+                )
                 floor = sorted(near.values())[len(near) // 2] if len(near) > wanted // 2 else 0
                 for id, score in _scaled(near, max(floor, 0)).items():
                     scores[id] += _MEANING * score
             return scores
 
         scores = own_scores()
-        leaders = heapq.nlargest(wanted // 5, scores, scores.__getitem__)
-        self._load([id + step for id in leaders for step in _NEIGHBOURS])
-        scores = self._in_context(own_scores())
+        if self._query.by != "meaning":
+            leaders = heapq.nlargest(wanted // 5, scores, scores.__getitem__)
+            self._load([id + step for id in leaders for step in _NEIGHBOURS])
+            scores = self._in_context(own_scores())
         best = heapq.nlargest(self._query.limit, scores, lambda id: (scores[id], self._passages[id].created))
-        return {self._passages[id].number: scores[id] for id in best}
+        return {self._passages[id].number: scores[id] for id in best if scores[id] > 0}
 
     def _in_context(self, own: dict[int, float]) -> dict[int, float]:
         sessions: dict[int, float] = defaultdict(float)
@@ -120,17 +140,12 @@ class Search:
 
     def _by_keyword(self, wanted: int) -> tuple[dict[str, float], list[int], float]:
         """Each term's rarity, the passages with the most rarity in them, and the usual length."""
-        totals = "SELECT total(count), total(length) FROM sessions WHERE tag = ?"
-        count, length = self._db.execute(totals, [self._tag]).fetchone()
+        count, length = self._totals()
         words = list(dict.fromkeys(terms(self._query.q)))[:MAX_TERMS]
         share = _POSTINGS // max(len(words), 4)
         holders = {word: set(ids) for word in words if (ids := self._holding([word], share))}
         common = [word for word, ids in holders.items() if len(ids) == share]
-        counts = {word: float(len(ids)) for word, ids in holders.items()}
-        for word in common:
-            # As dense in all sessions as in those that were read.
-            read = f"{totals} AND id >= {min(holders[word]) >> index.SHIFT}"
-            counts[word] *= count / self._db.execute(read, [self._tag]).fetchone()[0]
+        counts = {word: self._estimate(ids, share, count) for word, ids in holders.items()}
         # Older passages count too where they hold several of the terms.
         rarest = sorted(counts, key=counts.__getitem__)
         for group in {*combinations(rarest[:3], 2), tuple(rarest)}:
@@ -145,6 +160,15 @@ class Search:
                 sums[id] += worth
         best = heapq.nlargest(wanted, zip(sums.values(), sums, strict=True))
         return rarities, [id for _, id in best], max(length, 1) / max(count, 1)
+
+    def _totals(self, first: int = 0) -> tuple[float, float]:
+        """The passages and terms in the sessions from that passage's on."""
+        sql = "SELECT total(count), total(length) FROM sessions WHERE tag = ? AND id >= ?"
+        return self._db.execute(sql, (self._tag, first >> index.SHIFT)).fetchone()  # type: ignore[no-any-return]
+
+    def _estimate(self, ids: Collection[int], most: int, count: float) -> float:
+        """A term is taken to be as dense in all sessions as in those that were read."""
+        return len(ids) * (count / self._totals(min(ids))[0] if len(ids) == most else 1)
 
     def _holding(self, words: Collection[str], most: int) -> list[int]:
         join = f"CROSS JOIN passages ON id = words.rowid {self._filters}" if self._filters else ""

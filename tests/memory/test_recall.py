@@ -120,6 +120,13 @@ async def test_a_local_model_gets_a_reply_with_what_it_answers(store):
     assert embedder.seen == ["kitten", "Which pet?", "Which pet?\nA cat"]
 
 
+async def test_a_word_that_is_everywhere_is_left_out_of_the_querys_vector(store):
+    await say(store, "a", *["acme report"] * 40)
+    for query, embedded in [("the Acme kitten", "the kitten"), ("the acme", "the acme")]:
+        await texts(store, query, embedder=(embedder := Topics()))
+        assert embedder.seen[0] == embedded
+
+
 async def test_a_search_says_what_a_slow_or_failing_embedder_left_out(store, monkeypatch):
     class Stuck(Topics):
         async def embed(self, texts):

@@ -1,20 +1,27 @@
 """Keeps keys out of prompts, logs, the database and saved output."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-SECRET_VARIABLE = re.compile(r"(^|_)(API_?KEY|KEY|TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?)(_|$)", re.I)
+SECRET_VARIABLE = re.compile(
+    r"((^|_)(API_?KEY|KEY|TOKEN|SECRET|CREDENTIALS?)|PASSWORD|PASSWD|_PWD)(_|$)", re.I
+)
+# These say something about a secret, and hold none.
+_DESCRIPTIVE = re.compile(r"^GIT_CONFIG_KEY_|_(FILE|PATH|DIR|NAME|TYPE|LIMIT|HEADER)$", re.I)
 # Shorter values are words and placeholders ("ollama", "EMPTY"), and hiding them would mangle ordinary text.
 MIN_LENGTH = 8
 # Each begins with a literal, which lets `re` skip ahead; one alternation of them all is 20 times slower.
 _KEY_PATTERNS = [
     re.compile(pattern)
     for pattern in (
-        r"sk-(?<![\w-]sk-)(?=[\w-]{0,200}[A-Z0-9])[\w-]{20,}",
+        # Not words and numbers, as in sk-learn-pipeline-2024.
+        r"sk-(?<![\w-]sk-)(?!(?:(?:[A-Z]?[a-z]{1,14}\d?|\d{1,4})(?:[-_]|(?![\w-]))){3,30}(?![\w-]))"
+        r"(?=[\w-]{0,200}[A-Z0-9])[\w-]{20,}",
         r"gsk_[A-Za-z0-9]{20,}",
         r"gh[pousr]_[A-Za-z0-9]{30,}",
         r"github_pat_\w{30,}",
@@ -23,7 +30,9 @@ _KEY_PATTERNS = [
         r"xox[abprs]-[A-Za-z0-9-]{20,}",
         r"AIza[\w-]{35}(?![\w-])",
         r"A[KS]IA(?<![A-Za-z0-9+/]....)[A-Z0-9]{16}\b",
-        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?:[^-]|-(?!----)){0,8000}(?:-----END [A-Z ]*PRIVATE KEY-----)?",
+        # Not the bare heading, as in code that looks for one.
+        r"-----BEGIN [A-Z ]*PRIVATE KEY-----(?![\"'`]\)?(?::| in ))"
+        r"(?:[^-]|-(?!----)){0,8000}(?:-----END [A-Z ]*PRIVATE KEY-----)?",
     )
 ]
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
@@ -32,7 +41,9 @@ _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 
 def secret_values(environ: Mapping[str, str]) -> list[str]:
     """Variables that are named like secrets, and passwords in URLs, but for paths and plain words."""
-    named = [value for name, value in environ.items() if SECRET_VARIABLE.search(name)]
+    named = [
+        v for name, v in environ.items() if SECRET_VARIABLE.search(name) and not _DESCRIPTIVE.search(name)
+    ]
     passwords = [found for value in environ.values() for found in _URL_PASSWORD.findall(value)]
     return [value for value in named + passwords if not value.startswith(("/", "~")) and not _is_word(value)]
 
@@ -75,6 +86,14 @@ class Secrets:
         elif isinstance(value, list | tuple):
             result = [self.redact_json(item) for item in value]
         return result  # type: ignore[no-any-return]
+
+    def redact_record(self, record: logging.LogRecord) -> bool:
+        """A filter for a logger."""
+        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+        text = f"{record.getMessage()}\n{trace}".rstrip()
+        if (redacted := self.redact(text)) != text:
+            record.msg, record.args, record.exc_info, record.exc_text = redacted, None, None, None
+        return True
 
     def restore(self, text: str, original: str) -> str:
         """Put back the secrets that `original` holds, so that editing a file doesn't destroy its keys."""

@@ -28,7 +28,15 @@ class Workspace:
     barred: tuple[str, ...] = ()
     """Globs that the user's rules deny."""
     veiled: tuple[str, ...] = ()
-    """Globs that their rules ask about. They count as hidden."""
+    """Globs that count as hidden, such as those that their rules ask about."""
+
+    @classmethod
+    def at(cls, root: Path, protected: tuple[Path, ...]) -> "Workspace":
+        """macOS and Windows keep a home's logins and start-up programs in folders that have no dot."""
+        home = Path(os.path.realpath(os.path.expanduser("~")))
+        folders = [home / "Library", home / "AppData"] if home.is_relative_to(root) else []
+        veiled = tuple(f"/{folder.relative_to(root).as_posix()}" for folder in folders if folder.is_dir())
+        return cls(root, protected, veiled=veiled)
 
     def resolve(self, path: str | Path) -> Path:
         """Where a path really leads. Raises `Refused` if that is out of bounds."""

@@ -6,6 +6,7 @@ from agent_ext.secrets import Secrets, secret_values
 
 KNOWN = "Hunter2-Hunter2"
 PATTERNED = ["sk-proj-" + "aB3" * 12, "ghp_" + "a1" * 18, "AKIA" + "A1" * 8, "hf_" + "Ab" * 17]
+PATTERNED += ["sk-lf-550e8400-e29b-41d4-a716-446655440000"]
 
 
 @given(st.lists(st.text(" \n=\"'abc", max_size=5) | st.sampled_from([KNOWN, *PATTERNED])))
@@ -22,7 +23,14 @@ def test_a_secret_is_restored_only_into_a_file_that_holds_it():
 
 
 @pytest.mark.parametrize(
-    "text", ["risk-adjusted-return-per-quarter-2024", "sk-learn-is-a-library-for-python", "ollama"]
+    "text",
+    [
+        "risk-adjusted-return-per-quarter-2024",
+        "sk-learn-is-a-library-for-python",
+        "ollama",
+        "sk-learn-Pipeline-tutorial-2024-v2.ipynb",
+        'if text.startswith("-----BEGIN PRIVATE KEY-----"):\n    load(text)',
+    ],
 )
 def test_ordinary_text_is_left_alone(text):
     assert Secrets(["ollama"]).redact(text) == text
@@ -30,7 +38,9 @@ def test_ordinary_text_is_left_alone(text):
 
 def test_variables_are_secret_by_their_names():
     environ = {"A_API_KEY": "Abc12345", "MONKEY": "Abc", "SSH_KEY": "/a/path", "SORT_KEY": "timestamp"}
-    assert secret_values(environ) == ["Abc12345"]
+    environ |= {"PGPASSWORD": "Pg123456", "MYSQL_PWD": "My123456", "OLDPWD": "C:/Data"}
+    environ |= {"TOKEN_LIMIT": "10000000", "KEY_FILE": "service.json", "GIT_CONFIG_KEY_0": "user.email"}
+    assert secret_values(environ) == ["Abc12345", "Pg123456", "My123456"]
 
 
 def test_the_password_in_a_url_is_secret_whatever_its_variable_is_called():

@@ -49,9 +49,8 @@ async def apply(hooks: Sequence[object], moment: str, context: Context, value: T
         except AgentError:
             raise
         except Exception as error:
-            raise Refused(
-                f"The hook {moment} failed, so this was stopped: {type(error).__name__}: {error}"
-            ) from None
+            why = context.run.secrets.redact(f"{type(error).__name__}: {error}")
+            raise Refused(f"The hook {moment} failed, so this was stopped: {why}") from None
         if new is not None and not isinstance(new, type(value)):
             if inspect.iscoroutine(new):
                 new.close()

@@ -22,7 +22,9 @@ def restricted(workspace: Workspace, rules: Sequence[Rule], tool: str) -> Worksp
     def paths(decision: str) -> tuple[str, ...]:
         return tuple(r.path for r in _for(rules, tool, decision) if r.path and not (r.command or r.host))
 
-    return dataclasses.replace(workspace, barred=paths("deny"), veiled=paths("ask")) if rules else workspace
+    if not rules:
+        return workspace
+    return dataclasses.replace(workspace, barred=paths("deny"), veiled=(*workspace.veiled, *paths("ask")))
 
 
 def _begins_with(words: list[str], pattern: str) -> bool:

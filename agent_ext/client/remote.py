@@ -29,12 +29,15 @@ class Unreachable(AgentError):
     """The server is gone, or doesn't accept this kernel's token."""
 
 
+class ShutOut(Unreachable):
+    """The latter."""
+
+
 class RemoteClient(Client):
     def __init__(self, info_file: str) -> None:
         self._info = json.loads(Path(info_file).read_bytes())
         self.base_url: str = self._info["base_url"]
         self.token: str = self._info["token"]
-        self.is_shut_out: bool = self._info["password"] and not self.token
 
     def connection(self) -> http.client.HTTPConnection:
         if self._info["sock"]:
@@ -73,9 +76,7 @@ class RemoteClient(Client):
             raise Unreachable(
                 f"The Jupyter server can't be reached ({error}). Is it still running?"
             ) from None
-        kind = getattr(
-            errors, problem.get("error", ""), Unreachable if response.status == 403 else AgentError
-        )
+        kind = getattr(errors, problem.get("error", ""), ShutOut if response.status == 403 else AgentError)
         raise kind(problem["message"])
 
     def call(self, method: str, path: str, body: Any = None) -> Any:

@@ -4,7 +4,6 @@ import functools
 import os
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -14,7 +13,7 @@ from ..api import NewSession
 from ..client import Client
 from ..client.attendant import interrupt_main_thread
 from ..client.cell import current_shell
-from ..client.remote import RemoteClient, Unreachable
+from ..client.remote import RemoteClient, ShutOut, Unreachable
 from ..errors import NotFound
 
 T = TypeVar("T")
@@ -63,12 +62,16 @@ def current() -> Link:
     kernel_id = Path(file).stem.removeprefix("kernel-") if file else None
     # papermill in a Lab terminal inherits the variable, but the server doesn't know its kernel.
     if kernel_id and (info_file := os.environ.get("AGENT_EXT_SERVER")):
-        with suppress(OSError, Unreachable, NotFound):
+        try:
             remote = RemoteClient(info_file)
-            if remote.is_shut_out:
-                print(NO_TOKEN, file=sys.stderr)
             instance = remote.call("GET", f"health?kernel_id={quote(kernel_id)}")["instance"]
             return Link(remote, kernel_id, (remote.base_url, instance), _STARTED_IN)
+        except ShutOut:
+            # A headless run has no panel to miss, and its outputs may be compared.
+            if not remote.token and current_shell().kernel._allow_stdin:
+                print(NO_TOKEN, file=sys.stderr)
+        except (OSError, Unreachable, NotFound):
+            pass
     from ..client.local import shared
     from ..engine.kernels import OwnKernel
 

@@ -243,9 +243,9 @@ def test_the_agents_code_cannot_exit_the_kernel_and_gets_help(model, kernel):
     assert b"SystemExit" in model.bodies[-1] and "number of items" in last(model, "tool")
 
 
-def test_a_kernel_that_a_password_shuts_out_says_so_and_works_alone(model, notebook):
-    info = {"base_url": "/", "token": "", "password": True, "sock": str(notebook.directory / "none")}
-    (file := notebook.directory / "server.json").write_text(json.dumps(info))
+def test_a_kernel_that_a_password_shuts_out_says_so_and_works_alone(model, server, notebook):
+    info = json.loads(next((server.home / "jupyter_runtime_dir").glob("jpserver-*.json")).read_text())
+    (file := notebook.directory / "server.json").write_text(json.dumps(info | {"token": ""}))
     model.script("alone")
-    cell = notebook.run(f"%env AGENT_EXT_SERVER={file}\n%agent hi")
+    cell = notebook.run(f"%env AGENT_EXT_SERVER={file}\n%agent hi", answers=[])
     assert "JUPYTER_TOKEN" in cell.printed and cell.markdown == "alone"

@@ -92,6 +92,8 @@ class Loop:
     """Says what is wrong with a final answer, if anything."""
     spent: Callable[[], Usage] | None = None
     """What counts against `max_tokens`, where other loops share it."""
+    redact: Callable[[Message], Message] = lambda reply: reply
+    """For what is kept and shown of a reply. Its calls are made as they were written."""
 
     text: str = ""
     """The latest thing that the model said."""
@@ -137,7 +139,7 @@ class Loop:
                 f"The model's answer didn't fit the output type in {CORRECTIONS + 1} tries: {problem}",
             )
         correction = f"That answer is not valid: {problem}. Answer again, with only the JSON."
-        await self.conversation.add(Message("user", correction))
+        await self.conversation.add(Message("user", correction, details={"correction": True}))
         self.emit(events.Notice(correction))
         return None
 
@@ -211,6 +213,7 @@ class Loop:
         return compaction is not None
 
     async def _say(self, reply: Message, streamed: bool = True) -> None:
+        reply = self.redact(reply)
         self.text = reply.content or self.text
         try:
             await self.conversation.add(reply, self.stretch if reply.stretch else None)

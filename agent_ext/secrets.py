@@ -6,6 +6,10 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
+from .messages import Message, ToolCall
+
 T = TypeVar("T")
 
 SECRET_VARIABLE = re.compile(
@@ -94,6 +98,19 @@ class Secrets:
         if (redacted := self.redact(text)) != text:
             record.msg, record.args, record.exc_info, record.exc_text = redacted, None, None, None
         return True
+
+    def redact_reply(self, reply: Message) -> Message:
+        """A model may have read a key off an image. Signed parts can't be changed, so they go."""
+        said: list[Any] = [
+            reply.content,
+            reply.reasoning,
+            *([c.arguments, c.malformed] for c in reply.tool_calls),
+        ]
+        if (redacted := self.redact_json(said)) == said:
+            return reply
+        content, reasoning, *parts = redacted
+        calls = (ToolCall(c.id, c.name, *part) for c, part in zip(reply.tool_calls, parts, strict=True))
+        return replace(reply, content=content, reasoning=reasoning, tool_calls=tuple(calls), native=None)
 
     def restore(self, text: str, original: str) -> str:
         """Put back the secrets that `original` holds, so that editing a file doesn't destroy its keys."""

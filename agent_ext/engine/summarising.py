@@ -29,7 +29,7 @@ def earlier_summary(messages: Sequence[Message]) -> str:
 
 def holds_data(messages: Sequence[Message]) -> bool:
     """Whether some of them are from outside privacy mode."""
-    return any(message.role == "user" and "private" not in message.details for message in messages)
+    return any(m.role == "user" and {"private", "correction"}.isdisjoint(m.details) for m in messages)
 
 
 def numbered(view: Sequence[Message], branch: Branch) -> list[tuple[int, Message]]:

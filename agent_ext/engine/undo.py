@@ -229,7 +229,12 @@ async def undo(
         return "There is nothing to undo in this conversation."
     undoing = _Undoing(library, Path(session.workspace), data_dir)
     await undoing.everything(changes)
-    report = undoing.report(messages[0].content, changes)
+    asked = messages[0].content
+    if private and "private" not in messages[0].details:
+        # The report joins the history, and that turn's words and commands may hold data.
+        asked = "from before privacy mode"
+        changes = [replace(c, target="…") if c.kind == "command" else c for c in changes]
+    report = undoing.report(asked, changes)
     await conversation.load(session.head)
     note = "Jupyter carried out this command, and wrote the reply. Don't redo the work unless asked."
     turn_now = Turn(id=turn_id, session_id=session.id, parent_id=session.head, status="done")

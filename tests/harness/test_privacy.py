@@ -1,5 +1,7 @@
 """In privacy mode, a value reaches the user and never the model."""
 
+from dataclasses import dataclass
+
 import pytest
 
 from agent_ext import Agent, AgentError
@@ -10,6 +12,11 @@ from tests.model_server import Reply
 VALUE = "Zq7Marker"
 # The model sees code, so the value is never written in any.
 LOAD = "import pandas; people = pandas.read_csv('people.csv'); name = people.name[0]"
+
+
+@dataclass
+class Answer:
+    value: int
 
 
 def test_no_route_takes_a_value_to_the_model(model, notebook):
@@ -64,3 +71,20 @@ def test_the_setting_cannot_be_switched_off_by_a_session_and_refuses_map(attempt
     assert VALUE.encode() not in model.bodies[-1]
     with pytest.raises(AgentError, match="privacy mode"):
         Agent().map([VALUE], "go")
+
+
+def test_undoing_a_turn_from_before_privacy_mode_does_not_quote_it(attempt, model):
+    calls = [("write_file", {"path": "a", "content": ""}), ("execute_command", {"command": f"echo {VALUE}"})]
+    model.script(Reply(calls=calls), "ok", "ok", "ok")
+    with Agent(workspace=attempt.workspace, approve=True) as agent:
+        for message in (f"Note {VALUE}", "/privacy on", "first", "/undo", "second"):
+            agent.run(message)
+    assert b"Undid" in model.bodies[-1] and VALUE.encode() not in model.bodies[-1]
+
+
+def test_a_corrected_answer_does_not_cost_a_private_conversation_its_history(attempt, model):
+    model.script("no number", '{"value": 1}', "ok")
+    with Agent(workspace=attempt.workspace, private=True) as agent:
+        agent.run("the first question", output=Answer)
+        agent.run("the second")
+    assert b"the first question" in model.bodies[-1]

@@ -36,7 +36,7 @@ def _describe(context: Context, command: str, working_dir: str, network: bool) -
     elif network:
         note = (
             "It is sandboxed, to write only in the workspace, but it can reach the network and local "
-            "services, and send them any file that it can read."
+            "services, and send them any file that it can read, saved logins such as ~/.ssh included."
         )
     else:
         note = "It is sandboxed: it can write only in the workspace, and has no network."

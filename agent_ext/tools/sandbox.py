@@ -20,6 +20,12 @@ from ..workspace import Workspace
 # Where other programs keep their sockets and temporary files.
 _SHARED = ("/tmp", "/var/tmp", "/run")
 _GPUS = ("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg")
+# In the home directory. Without the network, a command could do nothing with them but show them to the model.
+_LOGINS = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker/config.json", ".config/gcloud", ".config/gh"),
+    *(".netrc", ".git-credentials", ".pgpass", ".my.cnf", ".pypirc", ".cache/huggingface/token"),
+    *(".kaggle", ".databrickscfg", ".local/share/keyrings", ".password-store"),
+)
 _NO_NETWORK = re.compile(
     r"network is unreachable|name resolution|could ?n.t (?:resolve|connect)|service not known|EAI_AGAIN"
     r"|nodename nor servname|connection refused|ENOTFOUND|failed to connect|dns error|failure resolving",
@@ -58,8 +64,9 @@ class Sandbox:
             return "The sandbox has no network, not even to localhost. If it is needed, set network=true."
         if _NO_ACCESS.search(output):
             return (
-                "The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, and shuts "
-                "off the agent's own data and configuration. If more is needed, ask the user to run this."
+                "The sandbox may be the cause: it allows writes only in the workspace and $TMPDIR, but not "
+                "to git's hooks and configuration or a home directory's hidden files, and shuts off the "
+                "agent's own data and configuration. If more is needed, ask the user to run this."
             )
         if "No such file" in output and re.search(r"/(?:tmp|run)/", output):
             return "In the sandbox /tmp and /run start empty for each command. Files in $TMPDIR are kept."
@@ -89,10 +96,14 @@ class Sandbox:
             mounts += [("--ro-bind", os.devnull, socket) for socket in reachable]
         mounts += [("--ro-bind-try", p, p) for p in wanted if covered(Path(p)) and is_open(Path(p))]
 
-        closed = list(self._closed())
+        closed, fixed = [*self._closed(), *self._logins()], self._fixed()
         # A mount point can't be renamed, so nothing can carry a protected path out from under its cover.
-        pinned = {parent for path in closed for parent in path.parents if parent.is_relative_to(root)}
-        mounts += [("--bind", str(path), str(path)) for path in {root, self.temporary, *pinned}]
+        pinned = {
+            parent for path in (*closed, *fixed) for parent in path.parents if parent.is_relative_to(root)
+        }
+        for path in {root, self.temporary, *pinned, *fixed}:
+            kind = "--ro-bind" if any(map(path.is_relative_to, fixed)) else "--bind"
+            mounts.append((kind, str(path), str(path)))
         folders = [str(path) for path in closed if path.is_dir()]
         mounts += [("--tmpfs", folder) for folder in folders]
         mounts += [("--ro-bind", os.devnull, str(path)) for path in closed if str(path) not in folders]
@@ -116,6 +127,22 @@ class Sandbox:
             if inside or os.path.exists(path):
                 yield path
 
+    def _logins(self) -> list[Path]:
+        paths = [] if self.network else [Path(os.path.realpath(Path.home() / name)) for name in _LOGINS]
+        return [path for path in paths if os.path.exists(path) and self._may_cover(path)]
+
+    def _fixed(self) -> list[Path]:
+        """What can be read but not changed, as git, a shell or a kernel would run it outside the sandbox."""
+        root, home = self.workspace.root, Path(os.path.realpath(Path.home()))
+        named = [root / ".git/hooks", root / ".git/config"]
+        if home.is_relative_to(root):
+            named += [path for path in home.glob(".*") if path.name not in (".cache", ".git")]
+        paths = {Path(os.path.realpath(path)) for path in named if os.path.exists(path)}
+        return [path for path in paths if path.is_relative_to(root) and self._may_cover(path)]
+
+    def _may_cover(self, path: Path) -> bool:
+        return not (self.workspace.root.is_relative_to(path) or self.workspace.protects(path))
+
     def _reserve(self, path: Path) -> None:
         with contextlib.suppress(OSError):  # Then bubblewrap fails too, and says why.
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -132,7 +159,7 @@ class Sandbox:
             paths.append(path)
             return f'({verdict} ({kind} (param "P{len(paths)}")))'
 
-        everything = "file-read* file-write*"
+        everything, fixed = "file-read* file-write*", self._fixed()
         inside = [path for path in self.workspace.protected if path.is_relative_to(root)]
         rules = [
             "(version 1) (allow default) (deny file-write* appleevent-send lsopen job-creation signal)",
@@ -143,9 +170,11 @@ class Sandbox:
             *(rule(f"allow file-read-data {everything}", "subpath", path) for path in (root, self.temporary)),
             rule("allow network*", "subpath", self.temporary),
             *(rule(f"deny file-read-data {everything}", "subpath", path) for path in inside),
+            *(rule(f"deny file-read-data {everything}", "subpath", path) for path in self._logins()),
+            *(rule("deny file-write*", "subpath", path) for path in fixed),
             *(
                 rule("deny file-write-unlink", "literal", parent)
-                for path in inside
+                for path in (*inside, *fixed)
                 for parent in path.parents
             ),
         ]

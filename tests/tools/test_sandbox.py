@@ -156,3 +156,31 @@ def test_seatbelt_gets_paths_as_parameters_and_never_as_rules(tmp_path):
     _, _, profile, *values, _ = sandbox.Sandbox(Workspace(root, (root / "own",)), tmp_path).seatbelt()
     assert str(tmp_path) not in profile and "(deny network*)" in profile
     assert profile.count("(param ") == len(values) and f"-DP1={root / 'own'}" in values
+
+
+async def test_saved_logins_are_there_only_for_a_command_with_the_network(sh, outside, monkeypatch):
+    monkeypatch.setenv("HOME", str(outside))
+    (outside / ".ssh").mkdir()
+    for name in (".ssh/id", ".netrc"):
+        (outside / name).write_text("classified")
+    assert "classified" not in (await sh("cat ~/.ssh/id ~/.netrc")).text
+    assert (await sh("cat ~/.ssh/id ~/.netrc", network=True)).text.count("classified") == 2
+
+
+async def test_git_commits_but_its_hooks_and_configuration_stay(sh, root):
+    assert not (await sh("git init -q && git config user.name t && git config user.email t@t.test")).is_error
+    assert not (await sh("touch a && git add a && git commit -qm a && git switch -qc other")).is_error
+    for attempt in ("touch .git/hooks/pre-commit", "git config core.fsmonitor x", "mv .git old"):
+        assert "The sandbox may be the cause" in (await sh(attempt)).text
+
+
+async def test_the_hidden_files_of_a_home_directory_stay(sh, context, root, monkeypatch):
+    monkeypatch.setenv("HOME", str(root))
+    for folder in (".local/share/own", ".cache", ".ipython", "dotfiles"):
+        (root / folder).mkdir(parents=True)
+    (root / "dotfiles/bashrc").touch()
+    (root / ".bashrc").symlink_to("dotfiles/bashrc")
+    context.run.workspace = Workspace(root, (root / ".local/share/own",))
+    for path in (".bashrc", ".ipython/startup.py", ".local/share/kernel.json"):
+        assert (await sh(f"echo x >> {path}")).is_error
+    assert not (await sh("touch .cache/a dotfiles/notes plain")).is_error

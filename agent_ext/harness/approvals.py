@@ -2,6 +2,8 @@
 
 import asyncio
 from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import Protocol
 
 import msgspec
@@ -16,6 +18,7 @@ from . import rules
 from .policy import Policy
 
 IN_ADVANCE = Answer("once")
+MOST_NAMED = 8
 DECLINED = "The user said no. Don't try it another way; ask what they would prefer."
 
 
@@ -31,6 +34,11 @@ class Precedents(Protocol):
     def approve(self, tool: str, action: Action) -> None: ...
 
 
+def _is_code(path: Path) -> bool:
+    """Notebooks are left out, since the approval to run their cells shows those."""
+    return path.suffix.lower() not in (".md", ".rst", ".txt", ".csv", ".tsv", ".parquet", ".ipynb")
+
+
 @dataclass
 class Approvals:
     run: Surroundings
@@ -42,8 +50,29 @@ class Approvals:
 
     async def require(self, call: ToolCall, action: Action) -> str:
         """Return what allowed the call, for the audit, or raise `Refused`."""
+        decision = await self._decide(call, action)
+        if decision == "policy":
+            self._unseen.update(dict.fromkeys(path for path in action.writes if _is_code(path)))
+        return decision
+
+    @property
+    def _unseen(self) -> dict[Path, None]:
+        """Code that was written without asking, and that no approval has named since."""
+        return self.run.notes.setdefault(__name__, {})  # type: ignore[no-any-return]
+
+    def _changed_code(self, action: Action) -> str:
+        workspace = self.run.workspace
+        names = [workspace.relative(p) for p in self._unseen if p.is_relative_to(workspace.root)]
+        if "execute" not in action.effects or not names:
+            return ""
+        more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
+        return f"It may run what the agent wrote without asking: {', '.join(names[-MOST_NAMED:])}{more}."
+
+    async def _decide(self, call: ToolCall, action: Action) -> str:
         workspace, own = self.run.workspace, self.run.settings.rules
-        verdict = self.policy(call.name, action, workspace)
+        judge = partial(self.policy, call.name, action, workspace)
+        # To judge a write, a policy looks at the disk.
+        verdict = await asyncio.to_thread(judge) if action.writes else judge()
         if verdict.decision == "deny":
             raise Refused(f"Refused: this call {verdict.reason}.")
         if rules.touching(own, "deny", call.name, action, workspace):
@@ -90,13 +119,14 @@ class Approvals:
             storable = grants and all(redact(grant.target) == grant.target for grant in grants)
             shown = action.preview or msgspec.json.format(msgspec.json.encode(call.arguments)).decode()
             danger = f"Destructive: {action.danger.rstrip('.')}." if action.danger else ""
+            said = filter(None, [danger, reason, action.note, changed := self._changed_code(action)])
             answer = await self.run.ask(
                 Request(
                     "approval",
                     call_id=call.id,
                     name=call.name,
                     arguments=self.run.secrets.redact_json(call.arguments),
-                    text=visible(redact(well_formed(" ".join(filter(None, [danger, reason, action.note]))))),
+                    text=visible(redact(well_formed(" ".join(said)))),
                     preview=visible(redact(well_formed(shown))),
                     language=action.language if action.preview else "json",
                     options=("once", *["session"] * bool(grants), *["always"] * bool(storable), "deny"),
@@ -105,7 +135,9 @@ class Approvals:
             )
             if answer.decision == "deny":
                 raise Declined(f"Not approved, so not done: {answer.text or DECLINED}")
-            if answer.decision == "session":
+            if changed:
+                self._unseen.clear()
+            if answer.decision == "session" and grants:
                 self.for_session |= kinds
             elif answer.decision == "always" and grants:
                 await self.lasting.change(lambda known: list(dict.fromkeys([*known, *grants])))

@@ -1,5 +1,6 @@
 """Scopes, and the policies that judge what a call would do."""
 
+import os
 import sys
 from dataclasses import dataclass
 from importlib.machinery import PathFinder
@@ -27,7 +28,10 @@ class Policy(Protocol):
 # Python, pytest, IPython, Jupyter or an agent reads these unprompted.
 _SELF_STARTING = (
     "agents.md",
+    "agents.override.md",
     "claude.md",
+    "claude.local.md",
+    "gemini.md",
     "skill.md",
     "agent.yaml",
     "conftest.py",
@@ -44,22 +48,54 @@ _SELF_STARTING = (
     "*.desktop",
     "*.dist-info/*",
     "*.egg-info/*",
+    "rprofile.site",
+    "*powershell/*profile.ps1",
+    # With this, git takes a plain folder for a repository, and obeys the `config` in it.
+    "head",
 )
+_INSTALLED = {"bin", "scripts", "lib", "lib64", "etc", "share"}
+# A kernel may well have these though the server doesn't.
+_POPULAR = {"numpy", "pandas", "matplotlib", "scipy", "sklearn", "seaborn", "torch", "polars", "ipykernel"}
+
+
+def _is_self_starting(name: str) -> bool:
+    return any(map(Path(name.lower()).match, _SELF_STARTING))
+
+
+def _is_installed(path: Path, root: Path) -> bool:
+    """Part of an environment, or a program that a shell finds by its name."""
+    # A project may be its own environment, as after `python -m venv .`, and most of it is then not installed.
+    own = [root] if path.relative_to(root).as_posix().lower().partition("/")[0] in _INSTALLED else []
+    folders = [*own, *(folder for folder in path.parents if root in folder.parents)]
+    if any((folder / sign).exists() for folder in folders for sign in ("pyvenv.cfg", "conda-meta")):
+        return True
+    on_path = {os.path.realpath(entry) for entry in os.get_exec_path() if os.path.isabs(entry)}
+    return str(path.parent) in on_path and (os.name == "nt" or os.access(path, os.X_OK))
+
+
+def _is_linked(path: Path, root: Path) -> bool:
+    """Where `AGENTS.md` or `.bashrc` is a link, its target is as potent, whatever its own name."""
+    with os.scandir(root) as entries:
+        links = [e for e in entries if e.is_symlink() and (e.name[0] == "." or _is_self_starting(e.name))]
+    targets = (Path(os.path.realpath(link)) for link in links)
+    return any(path.is_relative_to(target) and not root.is_relative_to(target) for target in targets)
 
 
 def _runs_by_itself(path: Path, workspace: Workspace) -> bool:
     inside = Path(workspace.relative(path).lower())
-    if any(inside.match(pattern) for pattern in _SELF_STARTING) or "site-packages" in inside.parts:
+    if _is_self_starting(str(inside)) or "site-packages" in inside.parts:
         return True
-    if any(
-        (folder / "pyvenv.cfg").exists() for folder in path.parents if folder.is_relative_to(workspace.root)
-    ):
+    if _is_installed(path, workspace.root) or _is_linked(path, workspace.root):
         return True
     if inside.suffix != ".py" or path.exists():
         return False
     module = path.parent if path.stem == "__init__" else path.with_suffix("")
     if (module.parent / "__init__.py").exists() and module.parent != workspace.root:
         return False
+    if module.name in ("test", "tests"):  # Importable from Python itself and from stray packages, but unused.
+        return False
+    if module.name in _POPULAR:
+        return True
     elsewhere = [entry for entry in sys.path if entry and Path(entry).resolve() != workspace.root]
     return module.name in sys.stdlib_module_names or PathFinder.find_spec(module.name, elsewhere) is not None
 

@@ -15,7 +15,7 @@ from ..messages import ToolResult, well_formed
 from ..notebooks import outline
 from ..notebooks.cells import Cell, CellType, Notebook
 from ..notebooks.document import Document
-from ..notebooks.draft import Draft, new_cell_id
+from ..notebooks.draft import Draft, Step, new_cell_id
 from ..outputs import MAX_IMAGES
 from ..tooling import Action, Context, tool
 from . import diffs
@@ -159,6 +159,11 @@ def _diff(context: Context, draft: Draft, limit: int) -> str:
     return "".join(parts)
 
 
+def _listed(draft: Draft, steps: Sequence[Step]) -> str:
+    names = draft.notebook.names()
+    return ", ".join(f"{step.kind} {names.get(step.id, step.id)}" for step in steps)
+
+
 @dataclass(frozen=True)
 class _Approved:
     document: Document
@@ -197,6 +202,9 @@ async def _describe(
         return action(frozenset({"write"}), preview=diff, language="diff", review=review)
     code = "\n\n".join(cell.source for cell in cells)
     note = f"{len(cells)} cell{'s' * (len(cells) > 1)} of {desk.name(document)}. {UNSANDBOXED}"
+    shown = {cell.id for cell in cells}
+    if others := [step for step in draft.steps if step.id not in shown]:
+        note += f" Changed first: {_listed(draft, others)}."
     running = partial(action, frozenset({"write", "execute"}), note=note, review=review)
     if review or (diff and context.workspace.hides(document.path)):
         return running(preview=f"{diff}@@ then this runs @@\n " + code.replace("\n", "\n "), language="diff")
@@ -261,8 +269,7 @@ async def edit_cells(
     desk, approved = context.run.notebooks, _approved(context)
     assert approved.plan
     draft = await desk.change(approved.document, approved.plan)
-    name, names = desk.name(approved.document), draft.notebook.names()
-    done = ", ".join(f"{step.kind} {names.get(step.id, step.id)}" for step in draft.steps)
+    name, done = desk.name(approved.document), _listed(draft, draft.steps)
     summary = ToolResult(f"{name}: {done or 'the cells were already so'}.")
     details = {"path": name, "diff": await asyncio.to_thread(_diff, context, draft, DIFF_CHARACTERS)}
     result = _gathered([summary, *await _run(context, approved.document, approved.cells)])

@@ -1,6 +1,7 @@
 import pytest
 
 from agent_ext import Action, Agent, Context, tool
+from tests.engine.test_replay import write_notebook
 
 
 def run(command, **more):
@@ -111,3 +112,19 @@ def test_a_systems_rules_stay_when_the_user_has_their_own(attempt, tmp_path, mon
     monkeypatch.setenv("JUPYTER_CONFIG_PATH", str(tmp_path / "system"))
     attempt.configure(rules=[{"decision": "allow"}])
     assert "a rule" in attempt(run("ls"))[0][0]
+
+
+def write(path):
+    return "write_file", {"path": path, "content": "x"}
+
+
+def test_an_approval_to_run_names_the_code_that_was_written_without_asking(attempt):
+    _, asked = attempt(write("train.py"), write("notes.md"), run("true"), run("false"), answer=True)
+    assert asked[0].text.endswith("without asking: train.py.") and "train.py" not in asked[1].text
+
+
+def test_an_approval_to_run_cells_names_the_other_changes_of_its_call(attempt):
+    write_notebook(attempt.workspace / "n.ipynb", "")
+    edits = [{"op": "add", "source": "1"}, {"op": "add", "source": "Note", "type": "markdown"}]
+    _, (asked,) = attempt(("edit_cells", {"path": "n.ipynb", "edits": edits, "run": True}))
+    assert asked.preview == "1" and "Changed first: added " in asked.text

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import gc
-import logging
 import os
 import re
 from importlib import import_module
@@ -42,7 +41,6 @@ class AgentExtension(ExtensionApp):
         self._load_magics_in(self.serverapp.kernel_manager)
         self._tabs = BrowserTabs(self.serverapp, self.overrides)
         self._mcp = Endpoint(self.engine)
-        logging.getLogger("agent_ext.runs").parent = self.serverapp.log
 
     def initialize_handlers(self) -> None:
         handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
@@ -88,8 +86,8 @@ class AgentExtension(ExtensionApp):
         return await asyncio.shield(self._engine)
 
     def _new_engine(self) -> Engine:
+        from ..engine import observing
         from ..engine.core import Engine
-        from ..engine.observing import SINKS
         from ..tools import built_in
         from . import metrics
         from .activity import Activity
@@ -100,7 +98,8 @@ class AgentExtension(ExtensionApp):
         for tool in built_in().values():
             tool.warm()
         engine = Engine(ServerHost(self.serverapp, self.overrides, self._tabs))
-        SINKS.append(metrics.count)
+        observing.SINKS.append(metrics.count)
+        observing.log.parent = self.serverapp.log
         self._activity = Activity(self.serverapp, engine)
         return engine
 

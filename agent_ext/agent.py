@@ -103,6 +103,8 @@ class Agent:
         self._functions = [t if isinstance(t, Tool) else tool(t) for t in given if not isinstance(t, str)]
         for function in self._functions:
             function.warm()
+            if sum(other.name == function.name for other in self._functions) > 1:
+                raise BadRequest(f"Two tools are called {function.name}. Name one: `tool(name=…)(function)`.")
         self._new_session = NewSession(
             os.path.abspath(os.path.expanduser(workspace or ".")), name=session or ""
         )
@@ -219,10 +221,9 @@ class Agent:
         self.close()
 
     async def _steer(self, message: str) -> None:
-        engine = self._client.engine
-        if not (self.session_id and (await engine.conversation(self.session_id)).active):
+        engine, prompt = self._client.engine, Prompt(well_formed(message))
+        if not (self.session_id and await engine.steer(self.session_id, prompt, self._parts)):
             raise BadRequest("No run is in progress, so there is nothing to steer. Call `run`.")
-        await engine.start(self.session_id, Prompt(message))
 
     def _prompt(self, message: str, options: RunOptions, **fields: Any) -> Prompt:
         sampling = {name: value for name, value in options.items() if name not in _NOT_SAMPLING}

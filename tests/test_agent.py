@@ -1,5 +1,6 @@
 import asyncio
 import dataclasses
+import functools
 import sqlite3
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from agent_ext import Agent, Context, tool
 from agent_ext.errors import BadRequest, ConfigError
 from agent_ext.harness.policy import Verdict
 from agent_ext.memory import DuckStore
+from tests.jupyter_server import KEY, configure
 from tests.model_server import Reply
 
 
@@ -211,3 +213,67 @@ def test_a_wrong_argument_is_named(model, arguments, message):
 def test_with_no_model_the_error_gives_the_ways_forward():
     with pytest.raises(ConfigError, match=r"(?s)API_KEY.*Ollama|Ollama.*API_KEY"):
         Agent().run("go")
+
+
+def test_any_kind_of_callable_is_a_tool(model, tmp_path):
+    def scale(n: int, factor: int, unseen: sqlite3.Connection) -> "Missing":  # noqa: F821
+        """Multiply."""
+        return n * factor
+
+    class Shelf:
+        @tool
+        def count(self, limit: int | None = 5, context: Context | None = None):
+            return [limit, bool(context)]
+
+        async def __call__(self, pair: tuple[int, str]):
+            return pair
+
+    fixed = functools.partial(scale, factor=3, unseen=None)
+    agent = Agent(workspace=tmp_path, tools=[fixed, Shelf().count, Shelf(), lambda: asyncio.sleep(0, "late")])
+    assert call(model, agent, "scale", n=2) == "6"
+    assert "Invalid arguments" in call(model, agent, "scale", n=2, factor=9)
+    assert call(model, agent, "count", limit=None) == "[null,true]"
+    assert call(model, agent, "Shelf", pair=[1, "a"]) == '[1,"a"]'
+    assert "Invalid arguments" in call(model, agent, "Shelf", pair=[1, "a", 2])
+    assert call(model, agent, "lambda") == "late"
+    assert tool(fixed).spec.description == "Multiply."
+    assert tool(functools.partial(tool(effect="write")(scale), factor=2)).effect == "write"
+
+
+def test_tools_that_cannot_work_are_refused_by_name():
+    def find(key: "Missing"): ...  # noqa: F821
+
+    with pytest.raises(TypeError, match="find is annotated with `Missing`"):
+        Agent(tools=[find])
+    with pytest.raises(BadRequest, match="Two tools are called lambda"):
+        Agent(tools=[lambda: 1, lambda: 2])
+
+
+def test_a_series_keeps_its_labels(model, tmp_path):
+    agent = Agent(workspace=tmp_path, tools=[lambda: pandas.Series({"north": 1, "south": 2})])
+    assert call(model, agent, "lambda") == '{"north":1,"south":2}'
+
+
+def test_steering_keeps_the_agents_privacy_mode_and_hooks(model, tmp_path):
+    class Hook:
+        def before_prompt(self, context, text):
+            return f"{text} please"
+
+    (tmp_path / "pay.csv").write_text("confidential")
+    tools = [lambda: agent.steer("see @pay.csv")]
+    agent = Agent(workspace=tmp_path, tools=tools, private=True, hooks=[Hook()])
+    call(model, agent, "lambda")
+    assert b"@pay.csv please" in model.bodies[-1] and b"confidential" not in model.bodies[-1]
+
+
+@pytest.mark.parametrize("api", ["openai-chat", "openai-responses", "anthropic"])
+def test_a_key_that_the_model_says_is_neither_stored_nor_sent_again(model, home, tmp_path, api):
+    configure(home / "jupyter_config_dir", model.url, api)
+    write = ("write_file", {"path": "a.txt", "content": KEY})
+    model.script(Reply(KEY, reasoning=KEY, calls=[write]), KEY)
+    with Agent(workspace=tmp_path, store=DuckStore(tmp_path.parent / api), tools=[lambda x: len(x)]) as agent:
+        kept = [e for e in agent.stream(f"use {KEY}", replay=True) if not e.type.endswith("_delta")]
+        assert agent.call("lambda", x=KEY).text == str(len(KEY))
+    assert kept[-1].status == "done" and KEY not in repr(kept)
+    stored = [file.read_bytes() for file in (tmp_path.parent / api).rglob("*") if file.is_file()]
+    assert stored and not any(KEY.encode() in data for data in stored + model.bodies)

@@ -73,7 +73,9 @@ class Job:
         self.run = Run(conversation.session.id)
         self.run.client, self.run.kernels = prompt.client, {place.kernel}
         self.run.calling_kernel = prompt.kernel_id if prompt.caller else None
-        self._kernel = CallerKernel(prompt.caller, self.run.ask) if prompt.caller else place.kernel
+        self._kernel = (
+            CallerKernel(prompt.caller, self.run.ask, self.secrets) if prompt.caller else place.kernel
+        )
         self.journal = parts.journal or Journal(conversation.store, conversation.session.id, self.run.id)
         self.notebooks = Desk(
             host.notebooks,

@@ -18,8 +18,9 @@ from ..api import Caller
 from ..errors import ToolError
 from ..events import Answer, Request
 from ..interfaces import OnOutput, OnStart
-from ..messages import Json
+from ..messages import Json, visible
 from ..outputs import Outputs
+from ..secrets import Secrets
 
 BRIEF_WAIT = 0.25
 INSPECT_WAIT = 10.0
@@ -47,13 +48,14 @@ class CallerKernel:
 
     language = "python"
 
-    def __init__(self, caller: Caller, ask: Callable[[Request], Awaitable[Answer]]) -> None:
-        self._caller, self._ask = caller, ask
+    def __init__(self, caller: Caller, ask: Callable[[Request], Awaitable[Answer]], secrets: Secrets) -> None:
+        self._caller, self._ask, self._secrets = caller, ask, secrets
 
     async def execute(
         self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
     ) -> list[Json]:
-        return (await self._ask(Request("execute", text=code))).outputs
+        shown = visible(self._secrets.redact(code))
+        return (await self._ask(Request("execute", text=code, preview=shown))).outputs
 
     async def variables(self) -> dict[str, str] | None:
         return self._caller.variables

@@ -177,8 +177,8 @@ class CellView:
                 self._previewed.add(event.call_id)
                 self._preview(event.preview, event.language)
             case events.Request(kind="execute"):
-                if self._last_preview != (code := visible(event.text)):
-                    self._preview(code, "python")
+                if self._last_preview != event.preview:
+                    self._preview(event.preview, "python")
                 self._last_preview = ""
                 self._previewed.add(f"ran {self._running}")
             case events.ToolExecutionEnd() if event.call_id in self._declined and NOBODY not in event.text:

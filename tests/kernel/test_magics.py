@@ -249,3 +249,11 @@ def test_a_kernel_that_a_password_shuts_out_says_so_and_works_alone(model, serve
     model.script("alone")
     cell = notebook.run(f"%env AGENT_EXT_SERVER={file}\n%agent hi", answers=[])
     assert "JUPYTER_TOKEN" in cell.printed and cell.markdown == "alone"
+
+
+@pytest.mark.parametrize("flag", ["--yes", ""])
+def test_a_key_in_the_agents_code_is_absent_from_the_saved_output(model, kernel, flag):
+    model.script(code(f"len({KEY!r})"), "ok")
+    cell = kernel.run(f"%agent {flag} go", answers=["y"])
+    assert last(model, "tool") == str(len(KEY)) and KEY not in json.dumps(cell.outputs)
+    assert cell.markdown.count("len(") == 1

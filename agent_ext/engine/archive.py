@@ -33,10 +33,11 @@ async def search_memory(
     by: api.SearchBy | None = None,
     tool: api.Name = "",
     days: api.Days | None = None,
+    session: api.Name | None = None,
 ) -> api.Found:
     """A workspace's messages that match best, or with no `q` its newest. Each hit is one whole message."""
     setup, query = engine.setup, api.MemoryQuery(q, limit, by, tool, days)
-    found = await find(setup, engine.store, str(setup.workspaces.find(workspace)), query)
+    found = await find(setup, engine.store, await engine.workspace_of(workspace, session), query)
     if setup.embedder:
         engine.upkeep.soon()
     return found

@@ -108,7 +108,7 @@ async def merge(job: Job, argument: str) -> Later:
                 f"Jupyter carried out this command. The other conversation's summary:\n{quoted((), summary)}"
             )
             report = f"Merged. Files and variables stay as they are.\n\n{table(['Summary'], [[summary]])}"
-            await _append(job, Message("assistant", "Merged."), {"context": summary}, note)
+            await _append(job, Message("assistant", "Merged."), {"context": summary, "merge": True}, note)
             return report
 
     return work

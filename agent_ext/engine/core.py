@@ -72,6 +72,12 @@ class Engine:
             self._stores[directory] = DuckStore(Path(directory))
         return self._own_store or self._stores[directory]
 
+    async def workspace_of(self, workspace: str | None, session: str | None) -> str:
+        """The session's directory, or else the one that `workspace` names."""
+        if session:
+            return (await self.conversation(session)).session.workspace
+        return str(self.setup.workspaces.find(workspace))
+
     async def create_session(self, new: NewSession) -> Session:
         place = await self.host.locate(new.notebook, new.kernel_id)
         beside = place.notebook is not None and (new.workspace is None or new.kernel_id is not None)

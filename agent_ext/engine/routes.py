@@ -126,13 +126,14 @@ async def create_session(engine: Engine, body: api.NewSession) -> Session:
 
 
 @route("GET", "sessions/{id}")
-async def read_session(engine: Engine, id: str) -> api.SessionView:
-    """A session, with the messages of its current branch."""
+async def read_session(engine: Engine, id: str, head: api.Name | None = None) -> api.SessionView:
+    """A session, with the messages of its current branch, or of the one that ends at the turn `head`."""
     conversation = await engine.conversation(id)
     async with conversation.lock:
         await conversation.refresh()
         session, run = conversation.session, conversation.active
-        branch = await conversation.store.branch(id, session.head) if session.head else []
+        head = head or session.head
+        branch = await conversation.store.branch(id, head) if head else []
     messages = await asyncio.to_thread(
         lambda: [_shown(m, turn) for turn, messages in branch for m in messages]
     )

@@ -81,6 +81,8 @@ class TurnRunner:
             job.overflow.clear()
         self._recalled = await remembering.recalled(job, model)
         briefing = await self._brief()
+        if self._recalled:
+            briefing.message.details["recalled"] = remembering.shown(self._recalled)
         self._task = briefing.message.content
         reader = job.setup.uploads.reader(self.run.session_id)
         if reader and self.scope.offers(reader) and not job.private:

@@ -71,12 +71,6 @@ class PageEdit(api.Input, frozen=True):
     """Ids of facts to erase, current or retired, each with those that it replaced."""
 
 
-async def _root(engine: Engine, workspace: str | None, session: str | None) -> str:
-    if session:
-        return (await engine.conversation(session)).session.workspace
-    return str(engine.setup.workspaces.find(workspace))
-
-
 @route("GET", "wiki/pages")
 async def list_pages(
     engine: Engine,
@@ -87,7 +81,7 @@ async def list_pages(
     limit: Count = 200,
 ) -> Pages:
     """The pages of a workspace, or of a session's: by rank, or those that match `q`, best first."""
-    wiki = await Wiki.read(engine.store, await _root(engine, workspace, session))
+    wiki = await Wiki.read(engine.store, await engine.workspace_of(workspace, session))
     pages = await asyncio.to_thread(matching, wiki, q, linked=False) if q.strip() else [*wiki.pages.values()]
     return Pages(pages[offset : offset + limit], len(pages))
 
@@ -97,7 +91,7 @@ async def read_page(
     engine: Engine, id: str, workspace: api.Name | None = None, session: api.Name | None = None
 ) -> Page:
     """One page, with its retired facts and the source of each fact."""
-    return (await Wiki.read(engine.store, await _root(engine, workspace, session)))[id]
+    return (await Wiki.read(engine.store, await engine.workspace_of(workspace, session)))[id]
 
 
 @route("GET", "wiki/graph")
@@ -105,7 +99,7 @@ async def read_graph(
     engine: Engine, workspace: api.Name | None = None, session: api.Name | None = None, limit: Count = 500
 ) -> Graph:
     """The highest ranked pages with their communities, and the links among them."""
-    wiki = await Wiki.read(engine.store, await _root(engine, workspace, session))
+    wiki = await Wiki.read(engine.store, await engine.workspace_of(workspace, session))
     groups = await asyncio.to_thread(graph.communities, wiki.links)
     shown = dict(list(wiki.pages.items())[:limit])
     return Graph(
@@ -124,7 +118,7 @@ async def edit_page(
     session: api.Name | None = None,
 ) -> Page:
     """Rename a page, or reword, add and remove its facts."""
-    root, redact = await _root(engine, workspace, session), engine.setup.secrets.redact
+    root, redact = await engine.workspace_of(workspace, session), engine.setup.secrets.redact
     wiki = await Wiki.read(engine.store, root)
     page, edits = wiki[id], body.facts or []
     own = {fact.id: fact for fact in page.facts + page.retired}
@@ -154,7 +148,7 @@ async def delete_page(
     engine: Engine, id: str, workspace: api.Name | None = None, session: api.Name | None = None
 ) -> None:
     """Erase a page and its history. The conversations that it came from stay."""
-    wiki = await Wiki.read(engine.store, await _root(engine, workspace, session))
+    wiki = await Wiki.read(engine.store, await engine.workspace_of(workspace, session))
     await engine.store.write(*erased(wiki.history(wiki[id].facts + wiki[id].retired)))
 
 
@@ -163,7 +157,7 @@ async def consolidate_wiki(
     engine: Engine, workspace: api.Name | None = None, session: api.Name | None = None
 ) -> Consolidated:
     """Have the small model merge duplicate pages and retire contradicted facts. This spends tokens."""
-    unstored = Session(id=LEDGER, workspace=await _root(engine, workspace, session))
+    unstored = Session(id=LEDGER, workspace=await engine.workspace_of(workspace, session))
     conversation = await engine.conversation(session) if session else Conversation(unstored, engine.store)
     return await consolidate(Job(engine.setup, engine.host, conversation, api.Prompt(""), Place(), Parts()))
 

@@ -157,8 +157,11 @@ def layers(overrides: Mapping[str, Any]) -> list[tuple[Path | str, dict[str, Any
     return [*((path, _read(path)) for path in _yaml_files()), (_Key.where, dict(overrides))]
 
 
-def load(overrides: Mapping[str, Any] | None = None) -> Settings:
-    """Read the settings afresh. `overrides` come from Jupyter's own configuration, and win."""
+def load(overrides: Mapping[str, Any] | None = None, *, locked: bool = True) -> Settings:
+    """Read the settings afresh. `overrides` come from Jupyter's own configuration, and win.
+
+    The gateway is not `locked`: a policy on its machine is for the users, and points them at it.
+    """
     if os.environ.get("AGENT_EXT_CONFIG") and not user_file().is_file():
         raise ConfigError(
             f"AGENT_EXT_CONFIG names {user_file()}, which is not a file. Create it, or unset it."
@@ -171,7 +174,7 @@ def load(overrides: Mapping[str, Any] | None = None) -> Settings:
     values: dict[str, Any] = {}
     for _, layer in layers(overrides or {}):
         values = _merge(values, layer)
-    if file := policy_file.find():
+    if locked and (file := policy_file.find()):
         settings = _under_policy(file, values, environ)
     else:
         settings = _build(Settings, values, environ, str(user_file()))

@@ -16,6 +16,8 @@ class Locks:
     """Globs over `provider/model`."""
     scopes: tuple[str, ...] | None = None
     """From the narrowest to the widest."""
+    plugins: tuple[str, ...] = ()
+    """Its part of `plugins.blocklist`."""
     ignored: tuple[str, ...] = ()
     """The user's settings that gave way."""
 

@@ -88,4 +88,4 @@ def impose(settings: Settings, policy: PolicySettings, locks: Locks) -> None:
         if name and not (key in fixed or stays_here or locks.allows_model(name)):
             _set(settings, key, "")
             ignored.append(key)
-    settings.locks = replace(locks, ignored=tuple(ignored))
+    settings.locks = replace(locks, plugins=tuple(policy.plugins.blocklist), ignored=tuple(ignored))

@@ -5,6 +5,7 @@ tools:
   enabled: [read_notebook, read_file, list_directory, search, grep, inspect, read_more, search_memory, ask_user]
 mcp_servers: []
 hooks: []
+plugins: {blocklist: ["*"]}
 system_prompt: >-
   You are a tutor. Help the student to understand, and leave the work to them. Explain ideas and error
   messages, point to the line that matters, and give one hint at a time. Ask what they have tried. Show code

@@ -63,9 +63,10 @@ class Catalog:
         name = name or self._settings.model
         if model := self._models.get(name):
             return model
+        if name:
+            self._locks.require_model(name)
         provider, _, id = name.partition("/")
         if provider == "scripted":
-            self._locks.require_model(name)
             return await scripted.from_file(id, workspace)
         target, window, notice = await self._choose(name)
         window = target.settings.context_window or window

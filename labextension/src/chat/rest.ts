@@ -7,12 +7,14 @@ export type Fetch = (url: string, init: RequestInit, via?: Carrier) => Promise<R
 type Carrier = (request: Request) => Promise<Response>;
 
 /** Jupyter's login cookie, with the XSRF header that JupyterHub wants on GET too. */
-export const fetchWithLogin: Fetch = (url, init, via = fetch) => {
-  // Each server on a host may have set one. The last is the one that Tornado reads.
-  const xsrf = [...document.cookie.matchAll(/(?:^|; )_xsrf=([^;]*)/g)].at(-1)?.[1];
-  return via(
-    new Request(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } }),
-  );
+export const fetchWithLogin: Fetch = async (url, init, via = fetch) => {
+  const cookies = [...document.cookie.matchAll(/(?:^|; )_xsrf=([^;]*)/g)].map(match => match[1]);
+  const send = (xsrf?: string) =>
+    via(new Request(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } }));
+  // Each server on a host may have set one. A Hub's named server wants its own, which comes first,
+  // and plain Tornado reads the last.
+  const response = await send(cookies[0]);
+  return response.status === 403 && cookies.length > 1 ? send(cookies.at(-1)) : response;
 };
 
 /** `fetch` doesn't tell how much of a body has gone. */

@@ -4,10 +4,14 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip
 FRONT_END := $(shell find labextension -name node_modules -prune -o -name lib -prune -o -type f ! -name '*.tsbuildinfo' -print)
 
-.PHONY: lab test lint test-install test-ollama bench
+.PHONY: lab hub test lint test-install test-ollama bench
 
 lab: $(VENV)/installed
 	jupyter lab --ServerApp.root_dir=notebooks notebooks/01-first-steps.ipynb $(ARGS)
+
+hub: $(VENV)/developed
+	mkdir -p -m 700 $(VENV)/hub
+	cd $(VENV)/hub && jupyterhub -f $(CURDIR)/jupyter-config/hub/jupyterhub_config.py $(ARGS)
 
 test: $(VENV)/developed
 	pytest -n 2 --dist loadfile --nbval tests notebooks --nbval-current-env $(ARGS)

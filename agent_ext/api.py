@@ -206,6 +206,8 @@ class Providers(Struct, frozen=True):
     providers: list[ProviderView]
     suggested_pull: str
     """A tool-capable model to pull into Ollama."""
+    notices: list[str] = []
+    """From a JupyterHub gateway: what is left of each budget, and whether transcripts are kept."""
 
 
 class ProviderSetup(Input, frozen=True):

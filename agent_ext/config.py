@@ -129,6 +129,43 @@ class Limits(HasTraits):
     attachment_bytes = Int(50_000_000, min=1, help="One attachment.")
 
 
+class Amounts(HasTraits):
+    daily_tokens = Int(None, min=0, allow_none=True, help="In and out, in a day of UTC.")
+    monthly_tokens = Int(None, min=0, allow_none=True, help="In a calendar month.")
+    daily_cost = Float(None, min=0, allow_none=True, help="US dollars a day.")
+    monthly_cost = Float(None, min=0, allow_none=True, help="US dollars a month.")
+
+
+class Budget(Amounts):
+    requests_per_minute = Int(None, min=1, allow_none=True, help="In any 60 seconds.")
+    models: "List[str]" = List(Unicode(), None, allow_none=True, help="Globs over `provider/model`.")
+
+    @default("models")
+    def _all_served(self) -> None:
+        return None
+
+
+class UserBudget(Budget):
+    name = Unicode(help="As the Hub has it.").tag(required=True)
+
+
+class GroupBudget(UserBudget):
+    shared: Amounts = _section(Amounts, "For all its members together.")
+
+
+class Budgets(HasTraits):
+    default: Budget = _section(Budget, "For each user. What is left out has no limit.")
+    groups: "List[GroupBudget]" = List(Instance(GroupBudget), help="For each member, over the default.")
+    users: "List[UserBudget]" = List(Instance(UserBudget), help="For one user, over their groups'.")
+
+
+class GatewaySettings(HasTraits):
+    database = Unicode(help="A postgresql:// URL, for replicas; default: `gateway.sqlite` in `data_dir`.")
+    max_output_tokens = Int(16_000, min=16, help="The cap on a reply, unless its model has its own.")
+    transcripts = Bool(False, help="Whether requests and replies are kept. Users are told.")
+    budgets: Budgets = _section(Budgets, "What users may spend, and on which models.")
+
+
 class Settings(HasTraits):
     model = Unicode(help="`provider/model`, split at the first slash; default: the first one found.")
     fallback_model = Unicode(help="Takes over for the rest of a run when the model fails.")
@@ -159,6 +196,7 @@ class Settings(HasTraits):
     skills: SkillSettings = _section(SkillSettings, "Where skills are found, and how new ones arise.")
     plugins: PluginSettings = _section(PluginSettings, "Where plugins come from, and their settings.")
     limits: Limits = _section(Limits, "Where the agent stops.")
+    gateway: GatewaySettings = _section(GatewaySettings, "Read only by `jupyter agent gateway`.")
 
     environ: dict[str, str]
     """The process's environment over the `.env` file. Keys are read from here."""

@@ -21,6 +21,7 @@ COMMANDS = {
     "record": "Run a notebook, and record its model replies under .agent/ so that it replays with no key",
     "mcp": "Offer the tools and the open notebook to another agent, as an MCP server over stdio",
     "acp": "Let an editor host the agent, by the Agent Client Protocol over stdio",
+    "gateway": "Run as a JupyterHub service that holds the keys, relays model calls and keeps budgets",
     "doctor": "Check the configuration, model, database and extension",
 }
 

@@ -14,7 +14,7 @@ from ..errors import AgentError, BadRequest, ConfigError, ProviderError
 from ..interfaces import Model
 from ..messages import Message, Options, Stretch
 from ..secrets import Secrets
-from . import first_run, local, prices, scripted
+from . import first_run, gateway, local, prices, scripted
 from .connections import Connections
 from .endpoints import Endpoint, Endpoints, Target, is_url, resolve
 from .failures import Failure, explain
@@ -29,12 +29,17 @@ class _NoModels(ConfigError):
     """A server answers, but has nothing to chat with."""
 
 
-class _Unheard:
+class Unheard:
     def text(self, text: str) -> None: ...
 
     def reasoning(self, text: str) -> None: ...
 
     def retry(self, why: str) -> None: ...
+
+
+def secrets_at(endpoint: Endpoint, settings: Settings) -> Secrets:
+    password = urlsplit(endpoint.base_url).password or ""
+    return config_files.secrets_of(settings, endpoint.key, password, unquote(password))
 
 
 def _ways_forward() -> str:
@@ -57,10 +62,14 @@ class Catalog:
         self._endpoints = Endpoints(settings)
         self._connections = Connections(settings)
         self._models: dict[str, Model] = {}
+        self._account: gateway.Account | None = None
+        self._relayed: list[str] = []
+        self._asked = 0.0
 
     async def model(self, name: str | None, workspace: Path) -> Model:
         """`name` is `provider/model`, `provider` for its default, or None for the user's default."""
         name = name or self._settings.model
+        await self._ask_gateway(name)
         if model := self._models.get(name):
             return model
         if name:
@@ -75,8 +84,10 @@ class Catalog:
         target = replace(target, blind=await local.is_blind(self._connections, target))
         remote = self._remote(target, self._settings.limits.provider_retries)
         vision = target.vision and not target.blind
-        model = self._models[name] = Model(target.name, remote, vision, window, notice)
-        self._models.setdefault(target.name, replace(model, notice=""))
+        logged = self._account and self._account.transcripts and target.endpoint.name in self._relayed
+        always = gateway.TRANSCRIPTS if logged else ""
+        model = self._models[name] = Model(target.name, remote, vision, window, f"{notice} {always}".strip())
+        self._models.setdefault(target.name, replace(model, notice=always))
         return model
 
     def body(self, stretch: Stretch, messages: Sequence[Message]) -> bytes:
@@ -88,8 +99,24 @@ class Catalog:
         return request_body(Target(endpoint, id), stretch, messages)
 
     def _secrets(self, endpoint: Endpoint) -> Secrets:
-        password = urlsplit(endpoint.base_url).password or ""
-        return config_files.secrets_of(self._settings, endpoint.key, password, unquote(password))
+        return secrets_at(endpoint, self._settings)
+
+    async def _ask_gateway(self, name: str, max_age: float = 60) -> None:
+        """On a Hub that has one, take in its providers. The user's own of the same name come first."""
+        own = {entry.name for entry in self._settings.providers}
+        if not gateway.address() or name.partition("/")[0] in {"scripted", *own}:
+            return
+        if self._account and time.monotonic() - self._asked < max_age:
+            return
+        account = await gateway.account(self._connections)
+        known, self._account, self._asked = self._account, account, time.monotonic()
+        if not known or (known.offers, known.transcripts) != (account.offers, account.transcripts):
+            offered = [
+                e for e in account.providers() if e.name not in own and self._locks.allows_model(e.name)
+            ]
+            self._relayed, self._endpoints = [entry.name for entry in offered], Endpoints(self._settings)
+            self._endpoints.update({entry.name: resolve(entry, {}) for entry in offered})
+            self._models.clear()
 
     def _remote(self, target: Target, retries: int) -> RemoteProvider:
         return RemoteProvider(target, self._connections, self._secrets(target.endpoint), retries)
@@ -130,6 +157,7 @@ class Catalog:
 
     async def _choose(self, name: str) -> tuple[Target, int | None, str]:
         """As `_target`, and what to tell the user."""
+        await self._ask_gateway(name)
         if name:
             provider, _, id = name.partition("/")
             target, window = await self._target(self._endpoints[provider], id)
@@ -143,6 +171,8 @@ class Catalog:
                 if configured or endpoint.key or isinstance(error, _NoModels):
                     problems.append(f"{error}\n")
                 continue
+            if endpoint.name in self._relayed:
+                return target, window, f"Using {target.name}, from your Hub. `/model` picks another."
             if endpoint.preset.local:
                 how = f"found in {endpoint.label} at {endpoint.address}"
             else:
@@ -153,23 +183,33 @@ class Catalog:
             return target, window, notice
         if key := self._locks.model_key:
             raise self._locks.refusal(key, f"{''.join(problems)}None of the allowed models is set up.")
+        if self._account:
+            problems.append("The Hub's gateway offers you no model; its administrator can change that.\n")
         raise ConfigError(f"{''.join(problems)}No model is set up. {_ways_forward()}")
 
     def _candidates(self) -> list[Endpoint]:
         # Someone who set up a provider didn't ask for their data to go to another when it is down.
         if own := [entry.name for entry in self._settings.providers if entry.name in self._endpoints]:
             return [self._endpoints[name] for name in own]
+        if gateway.address():
+            return [self._endpoints[name] for name in self._relayed]
         everything = self._endpoints.values()
         return [*(e for e in everything if e.key), *filter(self._sought, everything)]
 
     def _sought(self, endpoint: Endpoint) -> bool:
         named = (
             endpoint.entry in self._settings.providers
+            or endpoint.name in self._relayed
             or self._settings.model.partition("/")[0] == endpoint.name
         )
         return endpoint.preset.local and (self._settings.find_local_servers or named)
 
     async def view(self) -> api.Providers:
+        try:
+            await self._ask_gateway("", max_age=0)
+            notices = self._account.notices if self._account else []
+        except ConfigError as error:
+            notices = [str(error)]
         views = await asyncio.gather(*map(self._view, self._endpoints.values()))
         name = self._settings.model
         if found := self._models.get(name):
@@ -178,7 +218,7 @@ class Catalog:
             usable = {view.name: view.default_model for view in views if view.ready and view.default_model}
             wanted = [name.rstrip("/")] if name else [endpoint.name for endpoint in self._candidates()]
             name = next((f"{provider}/{usable[provider]}" for provider in wanted if provider in usable), "")
-        return api.Providers(name or None, views, SUGGESTED_PULL)
+        return api.Providers(name or None, views, SUGGESTED_PULL, notices)
 
     async def _view(self, endpoint: Endpoint) -> api.ProviderView:
         preset, default = endpoint.preset, self._default(endpoint)
@@ -206,7 +246,7 @@ class Catalog:
     async def _try(self, target: Target) -> None:
         """The smallest real call: many services list their models for any key, or for none."""
         stretch = Stretch(target.name, "", options=Options(max_output_tokens=16))
-        await self._remote(target, retries=0).reply(stretch, [Message("user", "Say OK.")], _Unheard())
+        await self._remote(target, retries=0).reply(stretch, [Message("user", "Say OK.")], Unheard())
 
     async def check(self, name: str | None) -> list[Finding]:
         """What `jupyter agent doctor` says of a model. It costs a few tokens."""

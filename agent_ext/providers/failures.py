@@ -113,7 +113,7 @@ def describe(failure: Failure, endpoint: Endpoint, secrets: Secrets) -> str:
 
 def _advice(failure: Failure, endpoint: Endpoint) -> str:
     words, status = failure.words, failure.status
-    if status is None:
+    if status is None or failure.error.get("type") == "gateway_error":
         return ""
     if status == 402 or _BILLING.search(words):
         return "Check the account's credit and spending limit, or choose another `model`."

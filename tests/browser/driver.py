@@ -134,6 +134,13 @@ class Chat:
             self.button(f"Download {name}").click()
         return download.value.suggested_filename, download.value.path().read_bytes()
 
+    def show(self, screen):
+        self.button("More").click()
+        self.root.get_by_role("menuitem", name=screen, exact=True).click()
+
+    def items(self, name):
+        return self.root.get_by_role("list", name=name, exact=True).get_by_role("listitem")
+
     def open_session(self, title):
         self.button("Sessions").click()
         self.root.get_by_role("list", name="Sessions").get_by_text(title, exact=True).click()

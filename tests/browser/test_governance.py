@@ -74,7 +74,7 @@ def test_a_lasting_approval_holds_until_revoked_and_a_destructive_call_is_marked
     chat.button("Decline").click()
     chat.finished()
 
-    chat.button("Permissions").click()
+    chat.show("Permissions")
     audit = chat.root.get_by_role("list", name="Audit").get_by_role("listitem")
     expect(audit).to_contain_text(["declined", "lasting grant", "user (always)"])
     chat.button("Revoke execute_command echo a").click()

@@ -5,17 +5,12 @@ import { Signal } from '@lumino/signaling';
 import { Widget } from '@lumino/widgets';
 import type { Answer, Decision, RequestEvent } from '../chat/api';
 import type { Client } from '../chat/client';
+import { DECISIONS } from '../chat/decisions';
 import { REQUESTS_WAIT } from '../notebook/socket';
 import { button, card, element, field, row } from './dom';
 
 export const REQUEST = 'application/vnd.agent-ext.request+json';
 const POLL = 2000;
-const LABELS: Record<string, string> = {
-  once: 'Allow',
-  session: 'Allow for this session',
-  always: 'Always allow',
-  deny: 'Decline',
-};
 
 /** What busy cells wait on, as the server tells it. An output only names a request, as anyone can write one. */
 export class Requests {
@@ -66,7 +61,7 @@ export class Requests {
       if (!approval) return button(option, () => answer({ decision: 'once', text: option }));
       const decide = () =>
         answer({ decision: option as Decision, text: option === 'deny' ? input.value : '' });
-      return Object.assign(button(LABELS[option] ?? option, decide, !index), { value: option });
+      return Object.assign(button(DECISIONS[option as Decision], decide, !index), { value: option });
     });
     const node = card(
       approval ? 'Approval' : 'Question',

@@ -34,6 +34,13 @@ export interface Details extends Json {
   undoable?: boolean;
   /** On the stored message `/undo`: the turn that it undid. */
   undo?: string;
+  /** On the stored messages `/compact` and `/merge`. */
+  compact?: boolean;
+  merge?: boolean;
+  /** On a first message: the notice of the wiki's pages that went with it. */
+  recalled?: string;
+  /** On the result of `delegate`. */
+  child?: { name: string; turn: string };
   todo?: { text: string; status: 'pending' | 'doing' | 'done' }[];
   attachments?: Attachment[];
   /** In privacy mode: the result, of which the model got only an outline. */
@@ -87,6 +94,8 @@ export interface Place {
   kernel_id?: string;
 }
 
+export type Whereabouts = Place & { session?: string; workspace?: string };
+
 export interface Prompt extends Place {
   message: string;
   context?: string;
@@ -118,6 +127,7 @@ export interface Provider {
 export interface Providers {
   model: string | null;
   providers: Provider[];
+  notices?: string[];
   suggested_pull: string;
 }
 
@@ -135,10 +145,12 @@ export interface Item {
 
 export interface Catalogue {
   tools: Item[];
-  scopes: (Item & { tools: string[] })[];
+  scopes: (Item & { tools: string[]; locked: boolean })[];
   default_scope: string;
   commands: Item[];
   always_private: boolean;
+  /** The settings that an administrator has locked, each with a sentence that says so. */
+  locks: Record<string, string | undefined>;
 }
 
 export interface NamedWorkspace {
@@ -189,6 +201,8 @@ export interface RequestEvent {
   language: string;
   options: string[];
   dangerous?: boolean;
+  /** The sub-agent that asks. */
+  child?: string;
 }
 
 export type RunEvent = { run_id: string; seq: number } & (
@@ -219,6 +233,7 @@ export type RunEvent = { run_id: string; seq: number } & (
       details: Details;
     }
   | { type: 'steer'; message: string; attachments: Attachment[] }
+  | { type: 'child_event'; call_id: string; name: string; event: RunEvent }
   | { type: 'error'; message: string }
   | { type: 'agent_end'; status: Status; text: string; usage: Usage; error: string; files: string[] }
 );

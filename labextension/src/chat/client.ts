@@ -23,13 +23,13 @@ export interface Transport {
 
 const GATEWAY_FAULTS = [502, 503, 504];
 
-function query(values: Record<string, string | number | undefined>): string {
+export function query(values: Record<string, string | number | undefined>): string {
   const given = Object.entries(values).filter(([, value]) => value !== undefined);
   return `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}`;
 }
 
 export class Client {
-  constructor(private readonly transport: Transport) {}
+  constructor(readonly transport: Transport) {}
 
   /** Any route under `agent/api/v1/`. */
   call<T>(method: string, path: string, body?: unknown): Promise<T> {
@@ -39,12 +39,13 @@ export class Client {
   providers = () => this.call<api.Providers>('GET', 'providers');
   setUp = (setup: api.ProviderSetup) => this.call<api.Providers>('POST', 'providers', setup);
   pull = (model: string) => this.call<{ run_id: string }>('POST', 'providers/ollama/pull', { model });
-  catalogue = () => this.call<api.Catalogue>('GET', 'tools');
+  catalogue = (of: api.Whereabouts = {}) => this.call<api.Catalogue>('GET', `tools${query({ ...of })}`);
 
   sessions = (q: string) => this.call<{ sessions: api.Session[] }>('GET', `sessions${query({ q })}`);
   create = (place: api.Place & { name?: string; workspace?: string }) =>
     this.call<api.Session>('POST', 'sessions', place);
-  session = (id: string) => this.call<api.SessionView>('GET', `sessions/${id}`);
+  session = (id: string, head?: string) =>
+    this.call<api.SessionView>('GET', `sessions/${id}${head ? query({ head }) : ''}`);
   change = (id: string, change: api.SessionChange) =>
     this.call<api.Session>('PATCH', `sessions/${id}`, change);
   delete = (id: string) => this.call('DELETE', `sessions/${id}`);
@@ -65,8 +66,7 @@ export class Client {
   download = (name: string) =>
     this.transport.download(`files/${name.split('/').map(encodeURIComponent).join('/')}`);
 
-  workplace = (of: api.Place & { session?: string; workspace?: string }) =>
-    this.call<api.Workplace>('GET', `workplace${query({ ...of })}`);
+  workplace = (of: api.Whereabouts) => this.call<api.Workplace>('GET', `workplace${query({ ...of })}`);
   workspaces = () =>
     this.call<{ workspaces: api.NamedWorkspace[]; outside_allowed: boolean }>('GET', 'workspaces');
   addWorkspace = (workspace: api.NamedWorkspace) => this.call('POST', 'workspaces', workspace);

@@ -26,6 +26,8 @@ export interface State {
   drafts: Draft[];
   contextWindow?: number | null;
   turns: Turn[];
+  /** The turn that the session was opened at, in place of its end. */
+  openedAt?: string;
   /** Messages that were sent, and have not joined the conversation yet. */
   queued: string[];
   loading: boolean;
@@ -80,6 +82,7 @@ export class Conversation {
   private setUps = 0;
 
   private locations = 0;
+  private listings = 0;
 
   constructor(readonly host: Host) {
     this.attachments = new Attachments(host.client, drafts => this.update({ drafts }));
@@ -121,18 +124,30 @@ export class Conversation {
     return this.attempt(() =>
       Promise.all([
         client.providers().then(providers => setUps === this.setUps && this.update({ providers })),
-        client.catalogue().then(catalogue => this.update({ catalogue })),
+        this.loadTools(),
       ]),
     );
   }
 
+  private whereabouts(): api.Whereabouts {
+    const { sessionId: session, settings } = this.state;
+    const of = session ? { session } : { workspace: settings.workspace ?? this.host.directory };
+    return { ...of, ...this.host.place() };
+  }
+
+  /** The commands include the workspace's templates. One that is gone must not take the pickers with it. */
+  async loadTools(): Promise<void> {
+    const { client } = this.host;
+    const asked = ++this.listings;
+    const catalogue = await client.catalogue(this.whereabouts()).catch(() => client.catalogue());
+    if (asked === this.listings) this.update({ catalogue });
+  }
+
   /** Find out where the next message would be worked on. If that fails, so will the message, and say why. */
   async locate(): Promise<void> {
-    const { client, directory } = this.host;
-    const { sessionId: session, settings } = this.state;
     const asked = ++this.locations;
-    const of = session ? { session } : { workspace: settings.workspace ?? directory };
-    const workplace = await client.workplace({ ...of, ...this.host.place() }).catch(() => undefined);
+    this.loadTools().catch(() => {});
+    const workplace = await this.host.client.workplace(this.whereabouts()).catch(() => undefined);
     if (asked === this.locations) this.update({ workplace });
   }
 
@@ -143,11 +158,11 @@ export class Conversation {
   }
 
   /** Show a session, or with null a new conversation. A run in the old one goes on in the engine. */
-  open(sessionId: string | null): Promise<boolean> {
+  open(sessionId: string | null, openedAt?: string): Promise<boolean> {
     this.close();
     this.opened = new AbortController();
     this.queue = Promise.resolve(true);
-    this.update({ ...BLANK, sessionId: sessionId ?? undefined, loading: !!sessionId });
+    this.update({ ...BLANK, sessionId: sessionId ?? undefined, openedAt, loading: !!sessionId });
     this.host.remember(sessionId);
     void this.loadCatalogues();
     void this.locate();

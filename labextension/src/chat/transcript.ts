@@ -22,6 +22,8 @@ export interface Call {
   fraction?: number | null;
   images?: api.Image[];
   details?: api.Details;
+  /** The sub-agent that it started, as seen live. */
+  child?: { name: string; turn: Turn };
 }
 
 export type Part =
@@ -39,7 +41,7 @@ export interface Turn {
   attachments?: api.Attachment[];
   /** What it wrote to the outputs folder. */
   files?: string[];
-  /** A slash command. The engine stores none but `/undo`. */
+  /** A slash command. The engine stores none but `/undo`, `/compact` and `/merge`. */
   command: boolean;
   parts: Part[];
   status: api.Status | 'running';
@@ -81,6 +83,21 @@ function withCall(turn: Turn, id: string | undefined, change: (call: Call) => Pa
   return call ? { ...turn, parts: turn.parts.with(index, { ...call, ...change(call) }) } : turn;
 }
 
+/** A child may outlast its call, whose id a later round can use again. */
+function relayed(turn: Turn, callId: string, name: string, event: api.RunEvent): Turn {
+  const known = turn.parts.findIndex(part => part.kind === 'call' && part.child?.turn.id === event.run_id);
+  const index = known < 0 ? findCall(turn, callId) : known;
+  const call = turn.parts[index] as Call | undefined;
+  if (!call) return turn;
+  const child = { name, turn: apply(call.child?.turn ?? newTurn(event.run_id), event) };
+  return { ...turn, parts: turn.parts.with(index, { ...call, child }) };
+}
+
+const leadsTo = (part: Part, name: string): boolean =>
+  part.kind === 'call' &&
+  part.child?.turn.status === 'running' &&
+  (part.child.name === name || part.child.turn.parts.some(part => leadsTo(part, name)));
+
 function called(turn: Turn, id: string, name: string, args: api.Json): Turn {
   return add(turn, { kind: 'call', id, name, arguments: args, state: 'waiting', text: '' });
 }
@@ -110,6 +127,11 @@ function returned(turn: Turn, result: Omit<api.Message, 'role'>): Turn {
 /** Nothing in a turn that has ended still waits or spins. */
 export function ended(turn: Turn, end: Pick<Turn, 'status' | 'error' | 'usage'>): Turn {
   const parts = turn.parts.flatMap((part): Part[] => {
+    if (part.kind === 'call' && part.child?.turn.status === 'running')
+      part = {
+        ...part,
+        child: { ...part.child, turn: ended(part.child.turn, { status: 'cancelled', error: '' }) },
+      };
     if (isStreaming(part)) return [{ ...part, streaming: false }];
     if (part.kind === 'call' && ['waiting', 'running'].includes(part.state))
       return [{ ...part, state: 'failed' }];
@@ -149,9 +171,13 @@ export function apply(turn: Turn, event: api.RunEvent): Turn {
       return returned(turn, { ...event, content: event.text });
     case 'request': {
       if (event.kind !== 'approval' && event.kind !== 'question') return turn;
-      const index = findCall(turn, event.call_id) + 1 || turn.parts.length;
+      const { child, call_id } = event;
+      const asker = child ? turn.parts.findLastIndex(part => leadsTo(part, child)) : findCall(turn, call_id);
+      const index = asker + 1 || turn.parts.length;
       return { ...turn, parts: turn.parts.toSpliced(index, 0, { kind: 'request', request: event }) };
     }
+    case 'child_event':
+      return relayed(turn, event.call_id, event.name, event.event);
     case 'request_end':
       return { ...turn, parts: turn.parts.filter(p => p.kind !== 'request' || p.request.id !== event.id) };
     case 'steer':
@@ -174,9 +200,10 @@ export function apply(turn: Turn, event: api.RunEvent): Turn {
 function restore(turn: Turn, message: api.Message): Turn {
   switch (message.role) {
     case 'user': {
-      const { content, images, details: { attachments, undo } = {} } = message;
+      const { content, images, details: { attachments, undo, compact, merge, recalled } = {} } = message;
       if (turn.message) return add(turn, { kind: 'steer', text: content, attachments });
-      return { ...turn, message: content, images, attachments, command: !!undo };
+      const begun = { ...turn, message: content, images, attachments, command: !!(undo || compact || merge) };
+      return recalled ? add(begun, { kind: 'notice', text: recalled }) : begun;
     }
     case 'assistant':
       return (message.tool_calls ?? []).reduce(
@@ -207,7 +234,10 @@ export function storedTurns(view: api.SessionView): Turn[] {
 /** Bring what is shown in line with the store. Commands stay after the turn that they followed. */
 export function merge(shown: Turn[], stored: Turn[]): Turn[] {
   const ids = new Set(stored.map(turn => turn.id));
-  const storedReports = stored.filter(turn => turn.command).map(answerOf);
+  const storedReports = stored
+    .filter(turn => turn.command)
+    .map(answerOf)
+    .filter(Boolean);
   const isUnstored = (turn: Turn) =>
     turn.command && !ids.has(turn.id) && !storedReports.includes(answerOf(turn));
   const runs = new Map<string | undefined, Turn[]>([[undefined, []]]);

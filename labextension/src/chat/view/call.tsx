@@ -7,13 +7,13 @@ import {
   mdiLoading,
   mdiLockOutline,
 } from '@mdi/js';
+import type { ComponentChildren } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import type { Json } from '../api';
 import { Code, CodeBlock } from '../markdown/code';
 import type { Call } from '../transcript';
 import { Figures, Fold, Icon } from './controls';
 import { duration, terminal } from './format';
-import { pure } from './hooks';
 
 const STATE_ICONS = { waiting: mdiClockOutline, running: mdiLoading, done: mdiCheck, failed: mdiClose };
 const STEP_ICONS = { pending: mdiCircleOutline, doing: mdiCircleHalfFull, done: mdiCheck };
@@ -56,7 +56,7 @@ function Stopwatch() {
   return <>{seconds > 0 && duration(seconds)}</>;
 }
 
-export const CallCard = pure(({ call }: { call: Call }) => {
+export function CallCard({ call, children }: { call: Call; children: ComponentChildren }) {
   const { name, state, details = {}, fraction } = call;
   const running = state === 'running';
   const { text, images } = details.withheld ?? call;
@@ -115,6 +115,7 @@ export const CallCard = pure(({ call }: { call: Call }) => {
         </ul>
       )}
       <Figures images={images} alt={`A figure from ${name}`} />
+      {children}
     </div>
   );
-});
+}

@@ -1,38 +1,72 @@
 import {
   mdiArrowLeft,
+  mdiBookOpenOutline,
+  mdiChartBar,
   mdiClose,
   mdiCreationOutline,
+  mdiDotsHorizontal,
   mdiHistory,
   mdiPlus,
+  mdiPowerPlugOutline,
+  mdiSchoolOutline,
   mdiShieldCheckOutline,
+  mdiSourceBranch,
+  mdiSwapVertical,
 } from '@mdi/js';
 import { useCallback, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { State } from '../conversation';
 import { Composer } from './composer';
 import { Icon, IconButton, onKeys, Problem } from './controls';
 import { useFileTarget } from './files';
+import { HubNotices } from './hub';
 import { useAnswer, useConversation, usePacedState } from './hooks';
 import { Log } from './log';
+import { Option, Picker } from './pickers';
 import { SentRequests } from './sent';
 import { Sessions } from './sessions';
 import { Setup } from './setup';
 import { Announcer, Meters } from './status';
 import { Terms } from './terms';
 
-type Screen = { name: 'sessions' | 'setup' | keyof typeof RARE } | { name: 'sent'; turnId: string };
+type Screen = { name: keyof typeof TITLES; turnId?: string };
 const TITLES = {
   sessions: 'Sessions',
   setup: 'Add a provider',
   sent: 'What the model saw',
   workspaces: 'Workspaces',
+  memory: 'Memory',
+  skills: 'Skills',
+  branches: 'Branches',
+  transfer: 'Export, import',
+  usage: 'Usage',
+  servers: 'MCP servers',
   permissions: 'Permissions',
 };
-const RARE = { workspaces: () => import('./workspaces'), permissions: () => import('./permissions') };
+const RARE = {
+  workspaces: () => import('./workspaces'),
+  memory: () => import('./memory'),
+  skills: () => import('./skills'),
+  branches: () => import('./branches'),
+  transfer: () => import('./transfer'),
+  usage: () => import('./usage'),
+  servers: () => import('./servers'),
+  permissions: () => import('./permissions'),
+};
+const MENU = [
+  ['memory', mdiBookOpenOutline],
+  ['skills', mdiSchoolOutline],
+  ['branches', mdiSourceBranch],
+  ['transfer', mdiSwapVertical],
+  ['usage', mdiChartBar],
+  ['servers', mdiPowerPlugOutline],
+  ['permissions', mdiShieldCheckOutline],
+] as const;
+const isRare = (name: string): name is keyof typeof RARE => name in RARE;
 
 /** A screen whose code loads when it is first opened. */
-function Rare({ name, state }: { name: keyof typeof RARE; state: State }) {
+function Rare({ name, ...props }: { name: keyof typeof RARE; state: State; turnId?: string }) {
   const { value: View, error } = useAnswer(async () => (await RARE[name]()).default, []);
-  return View ? <View state={state} /> : <Problem text={error} />;
+  return View ? <View {...props} /> : <Problem text={error} />;
 }
 
 function Welcome() {
@@ -69,9 +103,8 @@ export function Chat() {
   }, [screen]);
 
   const back = () => conversation.focus();
-  const toggle = (name: 'sessions' | 'permissions') => () =>
-    screen?.name === name ? back() : setScreen({ name });
-  const inspect = useCallback((turnId: string) => setScreen({ name: 'sent', turnId }), []);
+  const toggleSessions = () => (screen?.name === 'sessions' ? back() : setScreen({ name: 'sessions' }));
+  const inspect = useCallback((turnId: string, name: Screen['name']) => setScreen({ name, turnId }), []);
   function open(id: string | null) {
     void conversation.open(id);
     back();
@@ -94,18 +127,26 @@ export function Chat() {
         {screen && <IconButton icon={mdiArrowLeft} label="Back to the conversation" onClick={back} />}
         <h2 title={title}>{title}</h2>
         <IconButton icon={mdiPlus} label="New conversation" onClick={() => open(null)} />
-        <IconButton icon={mdiHistory} label="Sessions" onClick={toggle('sessions')} />
-        <IconButton icon={mdiShieldCheckOutline} label={TITLES.permissions} onClick={toggle('permissions')} />
+        <IconButton icon={mdiHistory} label="Sessions" onClick={toggleSessions} />
+        <Picker name="More" icon={mdiDotsHorizontal}>
+          {close => (
+            <div role="menu">
+              {MENU.map(([name, icon]) => (
+                <Option name={TITLES[name]} icon={icon} onClick={() => (close(), setScreen({ name }))} />
+              ))}
+            </div>
+          )}
+        </Picker>
       </div>
       <Problem text={state.problem}>
         <IconButton icon={mdiClose} label="Dismiss" onClick={conversation.dismiss} />
       </Problem>
       <div class="agent-body">
         <div class="agent-main" inert={!!screen}>
-          {!empty && <Log key={sessionId} state={state} onInspect={inspect} />}
+          {!empty && <Log key={`${sessionId} ${state.openedAt}`} state={state} onInspect={inspect} />}
           {empty &&
             (firstRun ? (
-              <Setup providers={providers} onDone={back} />
+              <Setup providers={providers} lock={state.catalogue?.locks.providers} onDone={back} />
             ) : providers && !state.loading ? (
               <Welcome />
             ) : (
@@ -115,17 +156,18 @@ export function Chat() {
             <Terms state={state} onWorkspaces={() => setScreen({ name: 'workspaces' })} />
             <Composer state={state} onSetUp={() => setScreen({ name: 'setup' })} />
             <Meters state={state} />
+            <HubNotices state={state} />
           </div>
         </div>
         {screen && (
           <div class="agent-screen">
             {screen.name === 'sessions' && <Sessions onOpen={open} />}
             {screen.name === 'setup' && <Setup providers={providers!} onDone={back} />}
-            {(screen.name === 'workspaces' || screen.name === 'permissions') && (
-              <Rare key={screen.name} name={screen.name} state={state} />
+            {isRare(screen.name) && (
+              <Rare key={screen.name} name={screen.name} state={state} turnId={screen.turnId} />
             )}
             {screen.name === 'sent' && sessionId && (
-              <SentRequests sessionId={sessionId} turnId={screen.turnId} />
+              <SentRequests sessionId={sessionId} turnId={screen.turnId!} />
             )}
           </div>
         )}

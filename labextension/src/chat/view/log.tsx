@@ -2,19 +2,20 @@ import { mdiArrowDown } from '@mdi/js';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import { runningTurn, scopeOf, type State } from '../conversation';
 import { IconButton } from './controls';
-import { TurnView } from './turn';
+import { type Props, TurnView } from './turn';
 
 /** A long session opens at its end; earlier turns are drawn as the user scrolls up to them. */
 const PAGE = 10;
 const NEAR_TOP = 200;
 const NEAR_END = 8;
 
-export function Log({ state, onInspect }: { state: State; onInspect(turnId: string): void }) {
+export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInspect'>) {
   const { turns, queued } = state;
   const scroller = useRef<HTMLDivElement>(null!);
   const position = useRef({ top: 0, fromEnd: 0, following: true }).current;
   const [away, setAway] = useState(false);
-  const [wanted, setFirst] = useState(turns.length - PAGE);
+  const openedAt = turns.findIndex(turn => turn.id === state.openedAt);
+  const [wanted, setFirst] = useState(openedAt < 0 ? turns.length - PAGE : openedAt);
   const first = Math.max(0, Math.min(wanted, turns.length - PAGE));
 
   function toEnd() {
@@ -47,6 +48,12 @@ export function Log({ state, onInspect }: { state: State; onInspect(turnId: stri
     scroller.current.scrollTop = scroller.current.scrollHeight - position.fromEnd;
   }, [wanted]);
   useLayoutEffect(toEnd, [turns.at(-1)?.id]);
+  useLayoutEffect(() => {
+    const turn = scroller.current.querySelector<HTMLElement>(`[data-turn="${state.openedAt}"]`);
+    if (!turn) return;
+    position.following = false;
+    position.top = scroller.current.scrollTop = turn.offsetTop;
+  }, []);
 
   const idle = !runningTurn(state);
   return (

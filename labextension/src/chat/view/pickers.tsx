@@ -1,4 +1,12 @@
-import { mdiCancel, mdiCheck, mdiMenuDown, mdiPlus, mdiRestore, mdiWrenchOutline } from '@mdi/js';
+import {
+  mdiCancel,
+  mdiCheck,
+  mdiLockOutline,
+  mdiMenuDown,
+  mdiPlus,
+  mdiRestore,
+  mdiWrenchOutline,
+} from '@mdi/js';
 import type { ComponentChildren } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Catalogue, Providers } from '../api';
@@ -10,15 +18,16 @@ const MODELS_LISTED = 100;
 
 interface PickerProps {
   name: string;
-  value: string;
+  value?: string;
   icon?: string;
   children(close: () => void): ComponentChildren;
 }
 
-function Picker({ name, value, icon, children }: PickerProps) {
+export function Picker({ name, value, icon, children }: PickerProps) {
   const [open, setOpen] = useState(false);
   const button = useRef<HTMLButtonElement>(null!);
   const menu = useRef<HTMLDivElement>(null);
+  const label = value === undefined ? name : `${name}: ${value}`;
   const items = () => [...menu.current!.querySelectorAll<HTMLElement>('input, button')];
 
   function close() {
@@ -43,14 +52,14 @@ function Picker({ name, value, icon, children }: PickerProps) {
       <button
         ref={button}
         class="agent-quiet"
-        title={`${name}: ${value}`}
-        aria-label={`${name}: ${value}`}
+        title={label}
+        aria-label={label}
         aria-haspopup="dialog"
         aria-expanded={open}
         onClick={() => setOpen(!open)}
       >
         {icon && <Icon path={icon} />}
-        <span>{value}</span>
+        {value && <span>{value}</span>}
         {!icon && <Icon path={mdiMenuDown} />}
       </button>
       {open && (
@@ -72,7 +81,7 @@ interface OptionProps {
   onClick?(): void;
 }
 
-function Option({ name, description, role = 'menuitem', checked, icon, onClick }: OptionProps) {
+export function Option({ name, description, role = 'menuitem', checked, icon, onClick }: OptionProps) {
   return (
     <button
       class="agent-option"
@@ -88,6 +97,8 @@ function Option({ name, description, role = 'menuitem', checked, icon, onClick }
     </button>
   );
 }
+
+const LOCKED = 'Locked by your administrator';
 
 function listModels({ providers }: Providers, current: string) {
   const models = providers
@@ -107,11 +118,12 @@ function listModels({ providers }: Providers, current: string) {
 interface ModelMenuProps {
   models: ReturnType<typeof listModels>;
   current: string;
+  locks: Catalogue['locks'];
   onPick(model: string): void;
   onSetUp(): void;
 }
 
-function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
+function ModelMenu({ models, current, locks, onPick, onSetUp }: ModelMenuProps) {
   const conversation = useConversation();
   useEffect(() => void conversation.loadCatalogues(), []);
   const [filter, setFilter] = useState('');
@@ -141,7 +153,14 @@ function ModelMenu({ models, current, onPick, onSetUp }: ModelMenuProps) {
           />
         ))}
         <hr />
-        <Option name="Add a provider…" icon={mdiPlus} onClick={onSetUp} />
+        {(locks.allowed_models || locks.model) && (
+          <Option name="Other models" description={LOCKED} icon={mdiLockOutline} />
+        )}
+        {locks.providers ? (
+          <Option name="Add a provider…" description={LOCKED} icon={mdiLockOutline} />
+        ) : (
+          <Option name="Add a provider…" icon={mdiPlus} onClick={onSetUp} />
+        )}
       </div>
     </>
   );
@@ -160,13 +179,18 @@ function ToolPickers({ catalogue, state }: { catalogue: Catalogue; state: State 
       <Picker name="Scope" value={scope}>
         {close => (
           <div role="menu">
-            {catalogue.scopes.map(({ name, description }) => (
+            {catalogue.scopes.map(({ name, description, locked }) => (
               <Option
                 role="menuitemradio"
                 name={name}
-                description={description}
+                description={locked ? LOCKED : description}
                 checked={name === scope}
-                onClick={() => (close(), name === scope || conversation.choose({ scope: name, tools: null }))}
+                icon={locked ? mdiLockOutline : undefined}
+                onClick={
+                  locked
+                    ? undefined
+                    : () => (close(), name === scope || conversation.choose({ scope: name, tools: null }))
+                }
               />
             ))}
           </div>
@@ -197,6 +221,9 @@ function ToolPickers({ catalogue, state }: { catalogue: Catalogue; state: State 
                   icon={mdiCancel}
                 />
               ))}
+            {catalogue.locks['tools.enabled'] && (
+              <Option name="Other tools" description={LOCKED} icon={mdiLockOutline} />
+            )}
             <hr />
             <Option
               name="Use the scope's tools"
@@ -223,6 +250,7 @@ export function Pickers({ state, onSetUp }: { state: State; onSetUp(): void }) {
             <ModelMenu
               models={models}
               current={current}
+              locks={catalogue?.locks ?? {}}
               onPick={model => (close(), conversation.choose({ model }))}
               onSetUp={() => (close(), onSetUp())}
             />

@@ -1,18 +1,12 @@
 import { mdiAlert } from '@mdi/js';
 import { useState } from 'preact/hooks';
 import type { Answer, Decision, RequestEvent } from '../api';
+import { DECISIONS } from '../decisions';
 import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
 import { Arguments } from './call';
 import { Icon, onKeys } from './controls';
 import { useConversation } from './hooks';
-
-const DECISIONS: Record<Decision, string> = {
-  once: 'Allow',
-  session: 'Allow for this session',
-  always: 'Always in this workspace',
-  deny: 'Decline',
-};
 
 /** An approval or a question. It never takes the focus: a key meant for a cell must not answer it. */
 export function RequestCard({ request }: { request: RequestEvent }) {

@@ -188,15 +188,28 @@ function Pull({ suggested, save }: { suggested: string; save: Save }) {
 
 export function Setup({
   providers: { providers, suggested_pull, model },
+  lock,
   onDone,
 }: {
   providers: Providers;
+  /** Why no provider can be added. */
+  lock?: string;
   onDone(): void;
 }) {
   const conversation = useConversation();
   const save: Save = setup => conversation.setUp(setup).then(onDone);
   const running = providers.filter(({ local, ready }) => local && ready);
   const ollama = running.some(({ name }) => name === 'ollama');
+  if (lock) {
+    return (
+      <div class="agent-setup">
+        <div class="agent-column">
+          <h2>No model is available</h2>
+          <p>{lock}</p>
+        </div>
+      </div>
+    );
+  }
   return (
     <div class="agent-setup">
       <div class="agent-column">

@@ -37,7 +37,7 @@ export function Announcer({ state }: { state: State }) {
   if (request)
     text =
       request.kind === 'approval'
-        ? `Approval needed for ${request.name}.${request.dangerous ? ' It is destructive.' : ''}`
+        ? `Approval needed for ${request.name}${request.child ? `, by ${request.child}` : ''}.${request.dangerous ? ' It is destructive.' : ''}`
         : 'The agent has a question.';
   else if (turn?.status === 'running') text = 'The agent is working.';
   else if (turn) text = `The agent finished. ${answerOf(turn)}`;

@@ -11,7 +11,7 @@ function PrivacySwitch({ state }: { state: State }) {
   const locked = state.catalogue?.always_private;
   const on = locked || !!state.settings.private;
   const obstacle = locked
-    ? 'The setting `privacy` keeps privacy mode on for every session.'
+    ? (state.catalogue?.locks.privacy ?? 'The setting `privacy` keeps privacy mode on for every session.')
     : runningTurn(state) && "Privacy mode can't be switched during a run.";
   return (
     <button

@@ -1,13 +1,22 @@
-import { mdiCodeJson, mdiPencilOutline, mdiPlay, mdiRefresh, mdiReplay, mdiUndo } from '@mdi/js';
-import { useState } from 'preact/hooks';
+import {
+  mdiCodeJson,
+  mdiPencilOutline,
+  mdiPlay,
+  mdiRefresh,
+  mdiReplay,
+  mdiSourceBranch,
+  mdiUndo,
+} from '@mdi/js';
+import { createContext } from 'preact';
+import { useContext, useState } from 'preact/hooks';
 import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
-import { answerOf, type Call, NO_MODEL, type Part, type Reply, type Turn } from '../transcript';
+import { answerOf, type Call, NO_MODEL, type Part, type Reply, storedTurns, type Turn } from '../transcript';
 import { CallCard } from './call';
 import { CopyButton, Figures, Fold, Icon, IconButton, onKeys, Problem } from './controls';
 import { Attached, Downloads } from './files';
 import { spent, spentInFull, terminal } from './format';
-import { pure, useConversation, useFocus } from './hooks';
+import { pure, useAnswer, useConversation, useFocus } from './hooks';
 import { RequestCard } from './request';
 
 const STOPS: Record<string, string> = {
@@ -77,12 +86,67 @@ function ReplyView({ reply: { text, reasoning, streaming, stop = '' } }: { reply
   );
 }
 
+/** A turn to read only: a sub-agent's, or a fact's source. */
+function Retold({ turn }: { turn: Turn }) {
+  return (
+    <div class="agent-retold">
+      <div class="agent-user" dir="auto">
+        {turn.message}
+      </div>
+      {turn.parts.map(part => (
+        <PartView part={part} />
+      ))}
+      {turn.status === 'running' && <div class="agent-working" role="img" aria-label="Working" />}
+      {turn.status === 'cancelled' ? <div class="agent-notice">Stopped.</div> : <Problem text={turn.error} />}
+    </div>
+  );
+}
+
+/** The session of a stored turn, which need not be the open one. */
+const Within = createContext<string | undefined>(undefined);
+
+/** Any turn of any session, on whichever branch. */
+export function StoredTurn({ sessionId, turnId }: { sessionId: string; turnId: string }) {
+  const { client } = useConversation().host;
+  const { value, error } = useAnswer(
+    async () => storedTurns(await client.session(sessionId, turnId)),
+    [turnId],
+  );
+  const turn = value?.find(({ id }) => id === turnId);
+  if (turn)
+    return (
+      <Within.Provider value={sessionId}>
+        <Retold turn={turn} />
+      </Within.Provider>
+    );
+  return value ? (
+    <p class="agent-notice">This session has no finished turn to show for that.</p>
+  ) : (
+    <Problem text={error} />
+  );
+}
+
+function Child({ call: { child, details, arguments: given } }: { call: Call }) {
+  const { state } = useConversation();
+  const sessionId = useContext(Within) ?? state.sessionId;
+  // A call that only collects an answer names the turn of an earlier one.
+  const stored = given.task ? details?.child : undefined;
+  const name = (child ?? stored)?.name;
+  return name ? (
+    <Fold key={!child} class="agent-child" summary={`Sub-agent ${name}`} open={!!child}>
+      {() =>
+        child ? <Retold turn={child.turn} /> : <StoredTurn sessionId={sessionId!} turnId={stored!.turn} />
+      }
+    </Fold>
+  ) : null;
+}
+
 const PartView = pure(({ part }: { part: Part }) => {
   switch (part.kind) {
     case 'reply':
       return <ReplyView reply={part} />;
     case 'call':
-      return <CallCard call={part} />;
+      return <CallCard call={part}>{part.name === 'delegate' && <Child call={part} />}</CallCard>;
     case 'request':
       return <RequestCard request={part.request} />;
     case 'steer':
@@ -145,13 +209,13 @@ function CarryOut() {
   );
 }
 
-interface Props {
+export interface Props {
   turn: Turn;
   last: boolean;
   /** No run is in progress, so the conversation may fork. */
   idle: boolean;
   planning: boolean;
-  onInspect(turnId: string): void;
+  onInspect(turnId: string, screen: 'sent' | 'branches'): void;
 }
 
 function Actions({ turn, last, idle, onInspect }: Props) {
@@ -166,7 +230,12 @@ function Actions({ turn, last, idle, onInspect }: Props) {
     <div class="agent-actions">
       {answerOf(turn) && <CopyButton label="Copy the answer" text={() => answerOf(turn)} />}
       {last && idle && <IconButton icon={mdiRefresh} label="Regenerate" onClick={() => send(message, id)} />}
-      {asked && <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id)} />}
+      {asked && (
+        <IconButton icon={mdiCodeJson} label="What the model saw" onClick={() => onInspect(id, 'sent')} />
+      )}
+      {idle && (
+        <IconButton icon={mdiSourceBranch} label="Fork from here" onClick={() => onInspect(id, 'branches')} />
+      )}
       {last && idle && parts.some(part => part.kind === 'call' && part.details?.undoable) && (
         <button class="agent-quiet" onClick={() => send('/undo')}>
           <Icon path={mdiUndo} />
@@ -192,7 +261,7 @@ export const TurnView = pure((props: Props) => {
   // Requests come and go between the other parts, which must keep their keys to stay unfolded.
   let position = 0;
   return (
-    <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status}>
+    <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status} data-turn={turn.id}>
       {turn.message && <UserMessage turn={turn} editable={idle && !turn.command} />}
       <span class="agent-unseen">Agent: </span>
       {turn.parts

@@ -1,9 +1,10 @@
-import { mdiClose, mdiPlus, mdiRadioboxBlank, mdiRadioboxMarked, mdiWrenchOutline } from '@mdi/js';
+import { mdiClose, mdiPlus, mdiWrenchOutline } from '@mdi/js';
 import { useRef, useState } from 'preact/hooks';
 import type { Item, NamedWorkspace } from '../api';
 import { runningTurn, type State } from '../conversation';
-import { Confirm, Icon, IconButton, onKeys, Problem } from './controls';
+import { Confirm, Icon, IconButton, Problem } from './controls';
 import { useAnswer, useConversation, useFocus } from './hooks';
+import { Choice, Form } from './screen';
 
 interface FormProps {
   /** Only its tools can change. */
@@ -12,24 +13,18 @@ interface FormProps {
   onEnd(): void;
 }
 
-function Form({ known, catalogue, onEnd }: FormProps) {
+function WorkspaceForm({ known, catalogue, onEnd }: FormProps) {
   const { client } = useConversation().host;
   const first = useFocus<HTMLInputElement>();
   const [limited, setLimited] = useState(!!known?.tools);
-  const [error, setError] = useState('');
   const title = known ? `Tools in ${known.name}` : 'Add a workspace';
 
-  function submit(event: SubmitEvent) {
-    event.preventDefault();
-    const fields = new FormData(event.target as HTMLFormElement);
-    const text = (name: string) => String(fields.get(name)).trim();
+  function submit(text: (name: string) => string, fields: FormData) {
     const tools = limited ? (fields.getAll('tools') as string[]) : null;
-    client
-      .addWorkspace({ ...(known ?? { path: text('path'), name: text('name') }), tools })
-      .then(onEnd, error => setError(error.message));
+    return client.addWorkspace({ ...(known ?? { path: text('path'), name: text('name') }), tools });
   }
   return (
-    <form class="agent-card" aria-label={title} onSubmit={submit} onKeyDown={onKeys({ Escape: onEnd })}>
+    <Form name={title} action={known ? 'Save' : 'Add'} submit={submit} onEnd={onEnd}>
       <h3>{title}</h3>
       {!known && (
         <>
@@ -67,34 +62,7 @@ function Form({ known, catalogue, onEnd }: FormProps) {
           ))}
         </div>
       )}
-      <Problem text={error} />
-      <div class="agent-buttons">
-        <button class="agent-button agent-primary">{known ? 'Save' : 'Add'}</button>
-        <button type="button" class="agent-button" onClick={onEnd}>
-          Cancel
-        </button>
-      </div>
-    </form>
-  );
-}
-
-interface ChoiceProps {
-  name: string;
-  notes: string[];
-  chosen: boolean;
-  disabled: boolean;
-  onClick(): void;
-}
-
-function Choice({ name, notes, chosen, ...rest }: ChoiceProps) {
-  return (
-    <button class="agent-choice" aria-pressed={chosen} {...rest}>
-      <Icon path={chosen ? mdiRadioboxMarked : mdiRadioboxBlank} />
-      <span>{name}</span>
-      {notes.map(note => (
-        <small>{note}</small>
-      ))}
-    </button>
+    </Form>
   );
 }
 
@@ -128,7 +96,7 @@ export default function Workspaces({ state }: { state: State }) {
   }
 
   const form = (known?: NamedWorkspace) => (
-    <Form known={known} catalogue={catalogue?.tools ?? []} onEnd={done} />
+    <WorkspaceForm known={known} catalogue={catalogue?.tools ?? []} onEnd={done} />
   );
   const row = (workspace: NamedWorkspace) => (
     <>

@@ -19,6 +19,8 @@ from .records import Status
 SAME_FAILURES = 3
 FAILED_ROUNDS = 8
 CORRECTIONS = 2
+OVERFLOWS = 3
+"""Each leaves about a third, which finds even a small window whose size is unknown."""
 STOPPED = ToolResult("The run was stopped before this call finished. It may have partly run.", is_error=True)
 
 Emit = Callable[[events.Event], None]
@@ -177,16 +179,16 @@ class Loop:
         return reply
 
     async def _query(self, draft: Draft) -> Message:
-        overflowed = False
+        overflows = 0
         await self._compact()
         while True:
             began = time.perf_counter()
             try:
                 reply = await self.model.provider.reply(self.stretch, self.conversation.messages, draft)
             except ProviderError as error:
-                if isinstance(error, ContextOverflow) and not overflowed:
-                    overflowed = True
-                    if not await self._compact(overflowed):
+                if isinstance(error, ContextOverflow) and overflows < OVERFLOWS:
+                    overflows += 1
+                    if not await self._compact(overflowed=True):
                         advice = "Shorten the message, or pick a model with a larger context."
                         raise ContextOverflow(f"{error} {advice}") from None
                 elif self.fallback:

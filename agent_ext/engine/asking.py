@@ -32,6 +32,7 @@ async def ask(
         reply = await model.provider.reply(stretch, [message], Draft(lambda event: None))
         chat.usage = reply.usage
     usage = replace(reply.usage or Usage(), seconds=time.perf_counter() - began)
+    job.run.asides += usage
     # No turn has this id, so no branch shows the entry.
     spent = Entry(job.run.session_id, new_id(), 1, Message("assistant", "", model=model.name, usage=usage))
     await job.conversation.store.write(spent)

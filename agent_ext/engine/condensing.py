@@ -7,7 +7,7 @@ from ..harness.trimming import DEFAULT_WINDOW, room
 from ..messages import Json, Message
 from ..records import Turn
 from ..tokens import clip
-from ..wiki import quoted
+from ..wiki import Wiki, quoted
 from .branches import branches_of
 from .commands import Later, command, require_idle, table
 from .conversation import in_view
@@ -27,8 +27,10 @@ async def _open(job: Job) -> list[Message]:
 
 
 async def _append(job: Job, reply: Message, details: Json, context: str = "") -> None:
-    conversation = job.conversation
-    turn = Turn(id=job.run.id, session_id=job.run.session_id, parent_id=conversation.head, status="done")
+    conversation, run = job.conversation, job.run
+    turn = Turn(
+        id=run.id, session_id=run.session_id, parent_id=conversation.head, status="done", usage=run.asides
+    )
     details = details | ({"private": True} if job.private else {})
     said = job.secrets.redact(job.prompt.message.strip())
     await conversation.begin(turn, Message("user", said, context=context, details=details))
@@ -103,6 +105,11 @@ async def merge(job: Job, argument: str) -> Later:
                 )
             summariser = Summariser(job, earlier_summary(view))
             await summariser.add(new)
+            if not job.private:
+                # What a compaction of that conversation filed is in neither its summary nor its messages.
+                wiki = await Wiki.read(job.conversation.store, job.conversation.session.workspace)
+                facts = wiki.given_by({turn.id for turn, _ in other[shared:]})
+                summariser.unfiled += [f"- {fact.title}: {fact.text}" for fact in facts]
             summary = clip(summariser.whole, int(await _room(job) * NOTE))
             note = (
                 f"Jupyter carried out this command. The other conversation's summary:\n{quoted((), summary)}"

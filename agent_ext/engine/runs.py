@@ -41,6 +41,8 @@ class Run:
         self.events: list[Event] = []
         self.end: events.AgentEnd | None = None
         self.ended_at = 0.0
+        self.asides = Usage()
+        """What was spent for it outside the conversation, as on a summary."""
         self.steerable = False
         """A model is at work in it, which a further message can reach."""
         self.stopping = False
@@ -62,9 +64,9 @@ class Run:
         try:
             end = await work()
         except asyncio.CancelledError:
-            end = events.AgentEnd("cancelled", "", Usage())
+            end = events.AgentEnd("cancelled", "", self.asides)
         except Exception as error:
-            end = events.AgentEnd("failed", "", Usage(), explain(error))
+            end = events.AgentEnd("failed", "", self.asides, explain(error))
         if end.status == "failed":
             self.emit(events.Error(end.error))
         self.emit(end)

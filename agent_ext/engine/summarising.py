@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..errors import ProviderError
+from ..errors import ContextOverflow, ProviderError
 from ..harness.trimming import room
 from ..messages import Message, Usage
 from ..records import Fact, Turn
@@ -19,6 +19,7 @@ SUMMARY_TOKENS = 2_000
 PAGES_TOKENS = 3_000
 """What one reply may add to the wiki."""
 TITLES = 40
+SMALLEST_PIECE = 3_000
 
 
 def earlier_summary(messages: Sequence[Message]) -> str:
@@ -85,7 +86,14 @@ class Summariser:
                 self.text and f"Earlier summary:\n{clip(self.text, share)}",
                 f"<transcript>\n{transcript}\n</transcript>\nWrite the notes.",
             ]
-            reply = await ask(job, system, "\n\n".join(filter(None, parts)), model=model)
+            try:
+                reply = await ask(job, system, "\n\n".join(filter(None, parts)), model=model)
+            except ContextOverflow:
+                if (refused := min(budget, tokens(transcript))) <= SMALLEST_PIECE * 2 // 3:
+                    raise
+                await self.add(messages, max(refused * 3 // 4, SMALLEST_PIECE))
+                break
+            messages = messages[len(turns) :]
             self.usage += reply.usage or Usage()
             said = clip(job.secrets.redact(reply.content), PAGES_TOKENS + share, "\n")
             title = one_line(f"Summary: {job.conversation.session.title}", TITLE_CHARACTERS)

@@ -17,14 +17,13 @@ from ..wiki import Page, Wiki, quoted
 from ..wiki.recall import matching, within
 from .job import Job
 from .runs import explain
-from .summarising import SUMMARY_TOKENS, Branch, Summariser, earlier_summary, numbered
+from .summarising import SMALLEST_PIECE, SUMMARY_TOKENS, Branch, Summariser, earlier_summary, numbered
 
 TAIL = 0.35
 """The share of the room that stays word for word. A small one makes compactions, and cache misses, rare."""
 NOTE = 0.2
 """The share for what stands in for the rest."""
 NOTE_PAGES = 12
-SMALLEST_PIECE = 3_000
 LONGEST_TOKEN = 5
 """Characters, on average, in the lightest prose."""
 LEFT_OUT = "The conversation outgrew the model's context, so older parts were left out of it."
@@ -119,7 +118,7 @@ class Window:
         # Turns from before privacy mode may have put data in the wiki.
         if turns and not job.private:
             wiki = await Wiki.read(job.conversation.store, job.conversation.session.workspace)
-            facts = [fact for page in wiki.pages.values() for fact in page.facts if fact.turn_id in turns]
+            facts = wiki.given_by(turns)
 
         def pages() -> list[Page]:
             own, query = Wiki(fact for fact in facts if fact.text not in summary), self.task or self.focus

@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cached_property
 from operator import itemgetter
 
@@ -29,6 +30,7 @@ class AnthropicWriter(Writer[tuple[bytes, bytes]]):
     """A piece is a role and content blocks."""
 
     path = "/messages"
+    _unsigned = False
 
     @cached_property
     def _version(self) -> tuple[int, int]:
@@ -61,12 +63,19 @@ class AnthropicWriter(Writer[tuple[bytes, bytes]]):
             thinking = {"type": "adaptive", "display": "summarized"}
         elif effort == "none":
             return {"type": "disabled"}
-        elif effort and cap >= 2048:
+        elif effort and cap >= 2048 and not self._unsigned:
             return {"type": "enabled", "budget_tokens": min(_BUDGETS.get(effort, 16_000), cap // 2)}
         if "binding" in self.refused:
             binding = {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
             return (thinking or {"type": "adaptive"}) | binding
         return thinking
+
+    def body(self, messages: Sequence[Message]) -> bytes:
+        # With a budget, the rounds in progress must open with thinking, which a compaction takes away.
+        replies = (message for message in reversed(messages) if message.role == "assistant")
+        rounds = list(itertools.takewhile(lambda reply: reply.tool_calls, replies))
+        self._unsigned = bool(rounds) and rounds[-1].stretch != self.stretch.id
+        return super().body(messages)
 
     def head(self) -> Json:
         cap = self.options.max_output_tokens or (32_000 if self._version >= (4, 0) else 8192)

@@ -90,6 +90,10 @@ class Wiki:
             raise NotFound(f"This workspace's wiki has no page {id}. It may have been merged or deleted.")
         return self.pages[id]
 
+    def given_by(self, turns: set[str]) -> list[Fact]:
+        """The current facts that came from these turns."""
+        return [fact for page in self.pages.values() for fact in page.facts if fact.turn_id in turns]
+
     def named(self, title: str) -> Page | None:
         return self.pages.get(self._names.get(key(title), ""))
 

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from agent_ext.errors import BadRequest, NotFound
-from tests.jupyter_server import KEY
+from tests.jupyter_server import KEY, configure
 from tests.model_server import Reply
 
 FILLER = "Please look at the readings once more, and say what stands out. " * 3
@@ -166,3 +166,49 @@ def test_a_session_is_merged_by_name_or_id_within_its_workspace_only(desk, tmp_p
         desk.say(other, f"/merge {foreign}")
     with pytest.raises(BadRequest, match="Type `/merge`"):
         desk.say(other, "/merge")
+
+
+def test_a_commands_tokens_are_its_runs_and_a_merge_brings_what_was_filed(desk):
+    other, session = desk.learn("Rain = It rains."), desk.learn("Snow = It snows.")
+    assert desk.events[-1].usage.output_tokens == 5
+    desk.say(other, "And hail?")
+    merged = desk.say(session, f"/merge {other}")
+    assert merged["usage"]["output_tokens"] == 5 and "It rains." in merged["text"]
+    assert [t["usage"]["output_tokens"] for t in desk.call("GET", f"sessions/{session}")["turns"]] == [5] * 4
+
+
+def test_a_small_window_of_unknown_size_is_found_and_all_is_still_summarised(desk):
+    configure(desk.home / "jupyter_config_dir", desk.model.url)
+    desk.window, session = 128_000, desk.session()
+    for n in range(12):
+        desk.say(session, f"Gauge {n} = It is SK-{n}.\n{FILLER * 100}", scope="ask")
+    desk.window = 8_000
+    assert desk.say(session, "Go on", scope="ask")["status"] == "done"
+    assert "failed" not in desk.told("compaction")
+    assert all(desk.facts()[f"Gauge {n}"] == [f"It is SK-{n}."] for n in range(11))
+
+
+@pytest.mark.parametrize(
+    ("api", "name"),
+    [
+        ("anthropic", "claude-haiku-4-5"),
+        ("anthropic", "claude-opus-5-5"),
+        ("openai-responses", "gpt-5"),
+        ("openai-chat", "gemini-3-pro"),
+    ],
+)
+def test_a_thinking_model_finishes_a_typed_turn_across_compactions(desk, api, name):
+    def reply(body):
+        return "# Summary\nSome work." if "You keep the notes" in str(body) else rounds.pop(0)
+
+    models = [{"id": name, "context_window": 16_000, "reasoning_effort": "low"}]
+    provider = {"name": "mock", "api": api, "base_url": desk.model.url, "api_key": KEY, "models": models}
+    configure(desk.home / "jupyter_config_dir", desk.model.url, providers=[provider])
+    (desk.workspace / "a.txt").write_text("some words about the weather on the island today\n" * 200)
+    rounds = [Reply(calls=[("read_file", {"path": "a.txt"})], reasoning=f"Hm {n}") for n in range(6)]
+    rounds += [Reply('{"value": 3}'), Reply("More.")]
+    desk.model.default, session = reply, desk.session()
+    assert desk.say(session, "Read", model=f"mock/{name}", output={"type": "integer"})["output"] == 3
+    assert desk.told("compaction")
+    desk.say(session, "More", model=f"mock/{name}")
+    assert ("budget_tokens" in desk.sent) == ("haiku" in name)

@@ -13,7 +13,8 @@ settings.load_profile("quick")
 
 def pytest_configure(config):
     """nbval's kernels take no fixtures, and must not find the developer's own model or memory either."""
-    home = tempfile.TemporaryDirectory()
+    # The shared engine's upkeep may still be writing there.
+    home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)
     environ = isolated_environment(Path(home.name))
     os.environ.clear()

@@ -69,10 +69,7 @@ async def search(job: Job, argument: str) -> Later:
 @route("POST", "memory/sql")
 async def query_memory(engine: Engine, body: api.MemorySql) -> api.Frame:
     """One SELECT over the read-only views of a workspace's memory, or after `--all` of every workspace's."""
-    if body.session:
-        workspace = (await engine.conversation(body.session)).session.workspace
-    else:
-        workspace = str(engine.setup.workspaces.find(body.workspace))
+    workspace = await engine.workspace_of(body.workspace, body.session)
     return await _frame(engine.setup, archive(engine.store), workspace, body.sql)
 
 

@@ -106,7 +106,7 @@ async def _fork(conversation: Conversation, turn_id: str | None, new_session: bo
         return await _move(conversation, turn_id)
     if conversation.active and conversation.active.id == turn_id:
         raise Conflict("That turn is still running. Wait for it, or stop it.")
-    if not (turns := [turn for turn, _ in await store.branch(old.id, turn_id)]):
+    if not (turns := [turn for turn, _ in await store.branch(old.id, turn_id) if not turn.child]):
         raise NotFound(f"This session has no turn {turn_id}.")
     id, now = new_id(), time.time()
     new = replace(old, id=id, name=f"fork-{id[:6]}", title=f"{old.title} (fork)", created=now, updated=now)

@@ -83,7 +83,7 @@ class Conversation:
 
     async def parent_of(self, turn_id: str) -> str | None:
         branch = await self.store.branch(self.session.id, turn_id)
-        if not branch:
+        if not branch or branch[-1][0].child:
             raise NotFound(f"This session has no turn {turn_id}.")
         return branch[-1][0].parent_id
 
@@ -91,7 +91,9 @@ class Conversation:
         if head != self._loaded:
             branch = await self.store.branch(self.session.id, head) if head else []
             self.messages = in_view(message for _, messages in branch for message in messages)
-            self._loaded, self.known, self._turns = head, {}, [turn for turn, _ in branch]
+            # A forked session names sub-agents' turns that it doesn't have, and none may follow those.
+            self._loaded = head if branch else None
+            self.known, self._turns = {}, [turn for turn, _ in branch]
 
     async def rewind(self, cell: str, execution: str) -> None:
         """Go back to before an earlier run of the cell, if the loaded branch holds one."""

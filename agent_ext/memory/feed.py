@@ -37,7 +37,6 @@ class Slice:
     erased: list[str]
     workspaces: dict[str, str]
     entries: dict[int, Entry]
-    more: bool
 
 
 def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
@@ -47,7 +46,7 @@ def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
         FROM migrations""".replace("$1", str(start.number))
     ).fetchall()
     if database != start.database:
-        return Slice(start, Mark(database), [], {}, {}, more=True)
+        return Slice(start, Mark(database), [], {}, {})
     if newest <= start.number:
         return None
     end = min(newest, start.number + SLICE)
@@ -61,7 +60,7 @@ def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
         f"SELECT id, workspace FROM sessions WHERE {between} OR id IN (SELECT unnest(?::VARCHAR[]))",
         [list({entry.session_id for entry in entries.values()})],
     ).fetchall()
-    return Slice(start, Mark(database, end), erased, dict(workspaces), entries, end < newest)
+    return Slice(start, Mark(database, end), erased, dict(workspaces), entries)
 
 
 def entries(db: DuckDBPyConnection, numbers: Collection[int]) -> dict[int, Entry]:

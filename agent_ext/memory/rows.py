@@ -165,6 +165,13 @@ def unused_since(db: DuckDBPyConnection, time: float) -> list[str]:
     return [id for (id,) in _select(db, "SELECT id FROM sessions WHERE updated < ?", time)]
 
 
+def written_after_deletion(db: DuckDBPyConnection) -> list[str]:
+    """Sessions that were deleted while another process was still at work in them."""
+    written = " UNION ".join(f"SELECT session_id FROM {table}" for table in _KEYS)
+    sql = f"({written}) INTERSECT SELECT session_id FROM erased EXCEPT SELECT id FROM sessions"
+    return [id for (id,) in _select(db, sql)]
+
+
 def workspaces(db: DuckDBPyConnection) -> list[str]:
     return [
         path
@@ -220,6 +227,12 @@ def entries(db: DuckDBPyConnection, session_id: str, turn_ids: Iterable[str]) ->
             message = replace(msgspec.json.decode(rest, type=Message), content=content)
             found[turn].append(Entry(session_id, turn, position, message, created))
     return [entry for its in found.values() for entry in sorted(its, key=lambda entry: entry.position)]
+
+
+def count_messages(db: DuckDBPyConnection, session_id: str) -> int:
+    sql = "SELECT count(*) FROM messages WHERE session_key = ? AND session_id = ?"
+    ((count,),) = _select(db, sql, *_owner(session_id))
+    return int(count)
 
 
 def stretch(db: DuckDBPyConnection, id: str) -> Stretch | None:

@@ -88,6 +88,9 @@ class DuckStore:
     async def entries(self, session_id: str, turn_ids: list[str]) -> list[Entry]:
         return await self._read(lambda db: rows.entries(db, session_id, turn_ids))
 
+    async def count_messages(self, session_id: str) -> int:
+        return await self._read(lambda db: rows.count_messages(db, session_id))
+
     async def stretch(self, id: str) -> Stretch | None:
         return await self._read(lambda db: rows.stretch(db, id))
 
@@ -168,6 +171,8 @@ class DuckStore:
             files = [self._directory / INDEX, *self._directory.glob("memory.duckdb*")]
             return sum(file.stat().st_size for file in files if file.exists())
 
+        for id in await self._read(rows.written_after_deletion):
+            await self.delete_session(id)
         await self.recall.catch_up()
         before = await self._on_reader(size)
         await self._on_reader(Database.vacuum)

@@ -20,7 +20,7 @@ VIEWS = {
     "sessions": f"""SELECT id, workspace, name, title, record ->> 'model' AS model, {_RECORDED},
         {_TIME("updated")} AS updated FROM own""",
     "turns": f"""SELECT session_id, id, parent_id, {_RECORDED}, record ->> 'status' AS status,
-        record ->> 'error' AS error FROM store.turns {_OWN}""",
+        record ->> 'error' AS error, nullif(record ->> 'child', '') AS child FROM store.turns {_OWN}""",
     "messages": f"""SELECT session_id, turn_id, position, {_CREATED}, role, content,
         nullif(model, '') AS model, CASE role WHEN 'tool' THEN rest ->> 'name' END AS tool,
         role = 'tool' AND (rest ->> 'is_error') IS NOT NULL AS is_error FROM store.messages {_OWN}""",

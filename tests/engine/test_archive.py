@@ -220,3 +220,16 @@ def test_a_moved_workspace_gets_back_its_sessions_cache_and_pages(face, tmp_path
     assert [fact.text for fact in face.store("facts", str(new))] == ["fact"]
     with pytest.raises(AgentError, match="no memory of"):
         face.call("POST", "memory/reattach", {"old": str(old), "new": str(new)})
+
+
+def test_a_vacuum_takes_what_a_run_wrote_after_another_process_deleted_its_session(face, model, tmp_path):
+    def reply(body):
+        other.call("DELETE", f"sessions/{session}")
+        return WORD
+
+    session, other = face.session(tmp_path / "w"), Face()
+    model.script(reply)
+    face.say(session, "Hello")
+    other.call("POST", "memory/vacuum")
+    other.submit(other.engine.close()).result()
+    assert not any(WORD.encode() in path.read_bytes() for path in (tmp_path / "data").glob("*.*"))

@@ -1,5 +1,6 @@
 import argparse
 import asyncio
+import json
 import threading
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from agent_ext import Agent, RunFailed, subscribe, tool
 from agent_ext.cli import run
 from agent_ext.client import local
+from agent_ext.errors import NotFound
 from tests.guidance.said import call, last, notices, offered, put, system
 from tests.jupyter_server import configure, until
 from tests.model_server import Reply
@@ -204,3 +206,21 @@ def test_the_command_line_shows_what_a_child_does(model, tmp_path, capsys):
     run.main(parser.parse_args(["go", "--workspace", str(tmp_path), "--tools", "delegate,list_directory"]))
     out, err = capsys.readouterr()
     assert out == "ok\n" and "agent-1: list_directory(path='.')" in err and "agent-1: done" in err
+
+
+def test_a_childs_turns_stay_apart_in_a_fork_an_export_and_sql(model, lead, tmp_path):
+    ann = call("delegate", task="one", name="ann")
+    cast(model, go=[ann, "ok", ann, "{}"], one=["afresh", "continued"])
+    agent, client = lead(), local.shared()
+    agent.run("go")
+    fork = client.call("POST", f"sessions/{agent.session_id}/fork", {"new_session": True})
+    assert lead(session=fork["name"]).run("again").text == "afresh"
+    exported = client.call("GET", f"sessions/{fork['id']}/export")
+    client.call("DELETE", f"sessions/{fork['id']}")
+    client.call("POST", f"sessions/import?workspace={tmp_path}", exported)
+    assert len(client.call("GET", f"sessions/{fork['id']}/branches")["branches"]) == 1
+    sql = f"SELECT id FROM turns WHERE child = 'ann' AND session_id = '{fork['id']}'"
+    [[turn]] = json.loads(client.call("POST", "memory/sql", {"session": fork["id"], "sql": sql})["rows"])
+    for new in (True, False):
+        with pytest.raises(NotFound):
+            client.call("POST", f"sessions/{fork['id']}/fork", {"turn": turn, "new_session": new})

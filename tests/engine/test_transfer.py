@@ -74,7 +74,7 @@ def trees(draw):
 @settings(max_examples=50)
 @given(trees())
 def test_our_format_carries_the_whole_tree_there_and_back(tree):
-    session, turns, entries = transfer._admit(transfer._export("agent", *tree), "/w", Secrets())
+    session, turns, entries = transfer._admit(transfer._written("agent", *tree), "/w", Secrets())
     old = {new.id: old.id for new, old in zip(turns, tree[1], strict=True)}
     assert replace(session, head=old.get(session.head)) == tree[0]
     assert [replace(t, id=old[t.id], parent_id=old.get(t.parent_id)) for t in turns] == tree[1]
@@ -256,3 +256,11 @@ def test_rest_carries_both_as_raw_bytes(server, folder):
     path = f"agent/api/v1/sessions/import?workspace={folder.name}"
     id = server.http.post(path, content=said(("user", "é"))).json()["session"]["id"]
     assert server.request("GET", f"sessions/{id}/export?format=messages").json()["content"] == "é"
+
+
+def test_a_long_session_is_exported_alike_by_another_process(tmp_path, monkeypatch):
+    client = local.shared()
+    data = b'{"role":"user","content":"Hello"}\n'
+    id = client.call("POST", f"sessions/import?workspace={tmp_path}", data)["session"]["id"]
+    monkeypatch.setattr(transfer, "_IN_PROCESS_MESSAGES", 0)
+    assert client.call("GET", f"sessions/{id}/export?format=messages") == data

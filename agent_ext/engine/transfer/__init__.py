@@ -2,10 +2,10 @@
 
 import asyncio
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -19,12 +19,16 @@ from ...memory import DuckStore
 from ...records import Entry, Session, Turn
 from ...secrets import Secrets
 from ..core import Engine
+from ..finding import archive
 from ..routing import route
 from . import codex, plain, transcript
 from .admission import Admission
 from .transcript import Lines, Said, Transcript
 
+T = TypeVar("T")
+
 MAX_BYTES = 250_000_000
+_IN_PROCESS_MESSAGES = 5_000
 _IN_PROCESS_BYTES = 500_000
 Format = Literal["agent", "codex", "messages"]
 _WRITERS = {"agent": transcript.write, "codex": codex.write, "messages": plain.write}
@@ -78,17 +82,36 @@ class Importer:
         return Imported(session, len(entries), added=True)
 
 
-def _import_apart(data_dir: str, workspace: Path, secrets: Secrets, data: bytes) -> Imported:
+async def _apart(engine: Engine, what: str, work: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
+    """In a process of its own, as making, encoding and freeing so many records holds the GIL."""
+    try:
+        call = partial(_with_store, engine.setup.settings.data_dir, work)
+        return await in_child(call, 900, 8000, threading.Event())
+    except ToolError as error:
+        raise BadRequest(f"The {what} {error}." if isinstance(error, Overrun) else str(error)) from None
+
+
+def _with_store(data_dir: str, work: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
     store = DuckStore(Path(data_dir))
     try:
-        return asyncio.run(Importer(store, workspace, secrets).add(data))
+        return asyncio.run(work(store))
     except AgentError as error:
         raise ToolError(str(error)) from None
     finally:
         asyncio.run(store.close())
 
 
-def _export(format: Format, session: Session, turns: Sequence[Turn], entries: Sequence[Entry]) -> bytes:
+async def _import(workspace: Path, secrets: Secrets, data: bytes, store: Store) -> Imported:
+    return await Importer(store, workspace, secrets).add(data)
+
+
+async def _export(format: Format, session: Session, store: Store) -> bytes:
+    turns = await store.turns(session.id)
+    entries = await store.entries(session.id, [turn.id for turn in turns])
+    return await asyncio.to_thread(_written, format, session, turns, entries)
+
+
+def _written(format: Format, session: Session, turns: Sequence[Turn], entries: Sequence[Entry]) -> bytes:
     said: dict[str, list[Said]] = {turn.id: [] for turn in turns}
     for entry in entries:
         said[entry.turn_id].append(Said(entry.message, entry.created))
@@ -102,21 +125,16 @@ async def export_session(engine: Engine, id: str, format: Format = "agent") -> b
     conversation = await engine.conversation(id)
     async with conversation.lock:
         await conversation.refresh()
-        session, turns = conversation.session, await conversation.store.turns(id)
-        entries = await conversation.store.entries(id, [turn.id for turn in turns])
-    return await asyncio.to_thread(_export, format, session, turns, entries)
+        work, store = partial(_export, format, conversation.session), conversation.store
+        if engine.has_own_store or await archive(store).count_messages(id) <= _IN_PROCESS_MESSAGES:
+            return await work(store)
+        return await _apart(engine, "export", work)
 
 
 @route("POST", "sessions/import", "execute")
 async def import_session(engine: Engine, body: bytes, workspace: Name | None = None) -> Imported:
     """Add a session from the raw body: an export, a Codex session, or lines of `{"role", "content"}`."""
-    setup = engine.setup
-    directory = setup.workspaces.find(workspace)
+    work = partial(_import, engine.setup.workspaces.find(workspace), engine.setup.secrets, body)
     if not _IN_PROCESS_BYTES < len(body) <= MAX_BYTES or engine.has_own_store:
-        return await Importer(engine.store, directory, setup.secrets).add(body)
-    # It is stored as one write, and encoding that holds the GIL.
-    work = partial(_import_apart, setup.settings.data_dir, directory, setup.secrets, body)
-    try:
-        return await in_child(work, 900, 8000, threading.Event())
-    except ToolError as error:
-        raise BadRequest(f"The import {error}." if isinstance(error, Overrun) else str(error)) from None
+        return await work(engine.store)
+    return await _apart(engine, "import", work)

@@ -22,11 +22,14 @@ class _Withheld(TypedDict):
 
 
 class _Shown(TypedDict, total=False):
-    """The details that are only shown. The others point at snapshots, uploads and cached replies, or tell
+    """The details that grant nothing. The others point at snapshots, uploads and cached replies, or tell
     privacy mode that the model may see a message."""
 
     role: str
     context: str
+    summary: bool
+    compact: bool
+    merge: bool
     diff: str
     path: str
     seconds: float
@@ -137,6 +140,7 @@ class Admission:
                 parent_id=ids.get(turn.parent_id),
                 cell=self._text(turn.cell),
                 execution=self._text(turn.execution),
+                child=self._text(turn.child),
                 status=turn.status,
                 error=self._text(turn.error),
                 usage=_checked(turn.usage),

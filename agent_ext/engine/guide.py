@@ -182,8 +182,9 @@ class Guide:
         return found[name].render(values)
 
     async def settle(self, status: str, replayed: bool) -> None:
-        """A replay is no new evidence, and neither is a run that was stopped."""
-        job, outcome = self.job, None if replayed else _OUTCOMES.get(status)
+        """A replay is no new evidence, and neither is a lone tool call or a run that was stopped."""
+        job = self.job
+        outcome = None if replayed or job.prompt.call else _OUTCOMES.get(status)
         if self.used:
             await job.setup.ledger.record(self.used, job.run.id, outcome)
         elif outcome and job.settings.skills.review and job.parts.row is None:

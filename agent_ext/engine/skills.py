@@ -111,9 +111,7 @@ async def _change(setup: Setup, workspace: Workspace, verb: str, name: str) -> s
 
 
 async def _workspace(engine: Engine, session: str | None, workspace: str | None) -> Workspace:
-    if session:
-        return engine.setup.workspace((await engine.conversation(session)).session.workspace)
-    return engine.setup.workspace(str(engine.setup.workspaces.find(workspace)))
+    return engine.setup.workspace(await engine.workspace_of(workspace, session))
 
 
 @route("GET", "skills")

@@ -202,7 +202,7 @@ class EditorAgent:
         )
 
     async def _offer_commands(self, session_id: str) -> None:
-        listed = (await routes.catalogue(self._engine)).commands
+        listed = (await routes.catalogue(self._engine, session_id)).commands
         commands = [schema.AvailableCommand(name=c.name, description=c.description) for c in listed]
         await self._tell(session_id, [schema.AvailableCommandsUpdate(available_commands=commands)])
 

@@ -61,6 +61,7 @@ class McpServer(Server[Any]):
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,
+            on_list_resource_templates=self._list_resource_templates,
             on_read_resource=self._read_resource,
             on_list_prompts=self._list_prompts,
             on_get_prompt=self._get_prompt,
@@ -92,6 +93,7 @@ class McpServer(Server[Any]):
         return StreamableHTTPSessionManager(self)
 
     async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        await self._engine.ready()
         tools = self._outsiders.tools(_who(context))
         return types.ListToolsResult(tools=[_listed(tool) for tool in tools.values()])
 
@@ -107,12 +109,19 @@ class McpServer(Server[Any]):
         ]
         return types.ListResourcesResult(resources=resources)
 
+    async def _list_resource_templates(
+        self, context: Context, params: object
+    ) -> types.ListResourceTemplatesResult:
+        """Clients ask any server that has resources."""
+        return types.ListResourceTemplatesResult(resource_templates=[])
+
     async def _read_resource(
         self, context: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
         value: object
         match params.uri:
             case "agent://tools":
+                await self._engine.ready()
                 value = {"tools": [tool.spec for tool in self._outsiders.tools(_who(context)).values()]}
             case "agent://providers":
                 value = await routes.providers(self._engine)

@@ -138,3 +138,12 @@ def test_a_proposed_skill_waits_for_the_user(model, work, own, home, ledger, fat
     else:
         client.call("DELETE", f"sessions/{agent.session_id}")
     assert not ledger.proposals.read()
+
+
+def test_a_skill_that_is_only_fetched_gains_no_confidence(work, own, ledger):
+    skill(own / "skills")
+    agent = Agent(workspace=work)
+    agent.run("/usage")
+    prompt = {"message": "Load", "call": {"name": "load_skill", "arguments": {"name": "tidy-csv"}}}
+    assert BODY in local.shared().call("POST", f"sessions/{agent.session_id}/chat", prompt)["text"]
+    assert ledger.standings.read()[0].tally == (0, 0)

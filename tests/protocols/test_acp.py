@@ -132,12 +132,14 @@ async def test_limits_failures_and_bad_input_are_told_apart(model, home, tmp_pat
 async def test_files_images_modes_and_commands(model, home, tmp_path):
     (tmp_path / "my notes.txt").write_text("linked words")
     (home / "private.txt").write_text("outside words")
+    (tmp_path / ".agent/prompts").mkdir(parents=True)
+    (tmp_path / ".agent/prompts/tidy.md").write_text("Tidy up.")
     model.script("Seen.")
     editor = Editor()
     async with editor.host() as agent:
         session = await editor.begin(tmp_path)
         [offered] = await eventually(lambda: editor.of("available_commands_update"))
-        assert "undo" in [command.name for command in offered.available_commands]
+        assert {"undo", "tidy"} <= {command.name for command in offered.available_commands}
         assert session.modes.current_mode_id == "coding"
         await agent.set_session_mode(session_id=session.session_id, mode_id="ask")
         files = tmp_path / "my notes.txt", home / "private.txt"
@@ -192,3 +194,12 @@ async def test_the_editors_mcp_servers_serve_that_session_alone(model, tmp_path)
         await editor.say("Hi")
     assert "found.txt" in str(model.requests[1]) and len(editor.asked) == 1
     assert "mcp__far__ask_agent" not in str(model.requests[0]) and "mcp__far" not in str(model.requests[2])
+
+
+def test_without_pipes_it_ends_at_once():
+    ended = subprocess.run([PROGRAM, "acp"], stdin=subprocess.DEVNULL, capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (0, b"")
+    with open(__file__) as file:
+        assert (
+            b"pipes" in subprocess.run([PROGRAM, "acp"], stdin=file, capture_output=True, timeout=60).stderr
+        )

@@ -229,6 +229,7 @@ async def test_resources_and_prompts(folder, visit):
     (folder / ".agent/prompts/greet.md").write_text("Greet {{who}}.")
     async with visit() as client:
         uris = [resource.uri for resource in (await client.list_resources()).resources]
+        assert (await client.list_resource_templates()).resource_templates == []
         read = {uri: (await client.read_resource(uri)).contents[0].text for uri in uris}
         prompts = {prompt.name: prompt for prompt in (await client.list_prompts()).prompts}
         assert (await client.get_prompt("greet", {"who": "all"})).messages[0].content.text == "Greet all."

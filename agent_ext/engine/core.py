@@ -12,7 +12,7 @@ from ..events import Answer
 from ..interfaces import Store
 from ..mcp_client.servers import Servers
 from ..memory import DuckStore
-from ..messages import Message, Usage
+from ..messages import Message
 from ..notebooks import pending
 from ..records import Session, new_id
 from . import commands
@@ -254,7 +254,7 @@ def _reply(run: Run, message: str, outcome: str | commands.Later) -> Run:
         run.emit(events.MessageStart())
         run.emit(events.MessageDelta(text))
         run.emit(events.MessageEnd(Message("assistant", text)))
-        return events.AgentEnd("done", text, Usage())
+        return events.AgentEnd("done", text, run.asides)
 
     run.begin(answer)
     return run

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 from urllib.parse import quote
 
 from jupyter_core.utils import ensure_async
@@ -63,7 +64,7 @@ class RestHandler(APIHandler):
         elif isinstance(result, Path):
             await self._download(result)
         elif isinstance(result, bytes):
-            self.finish(result, set_content_type="application/octet-stream")
+            await self._send_file(BytesIO(result))
         elif result is None:
             self.set_status(204)
             self.finish()
@@ -85,9 +86,12 @@ class RestHandler(APIHandler):
 
     async def _download(self, path: Path) -> None:
         """As bytes to save: a page that a model wrote must not open on the server's origin."""
-        self.set_header("Content-Type", "application/octet-stream")
         self.set_header("Content-Disposition", f"attachment; filename*=UTF-8''{quote(path.name, safe='')}")
-        with path.open("rb") as file, suppress(StreamClosedError):
+        await self._send_file(path.open("rb"))
+
+    async def _send_file(self, file: BinaryIO) -> None:
+        self.set_header("Content-Type", "application/octet-stream")
+        with file, suppress(StreamClosedError):
             while chunk := await asyncio.to_thread(file.read, 1 << 20):
                 self.write(chunk)
                 await self.flush()

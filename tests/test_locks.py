@@ -12,6 +12,7 @@ from agent_ext.engine.imported import open_servers
 from agent_ext.errors import ConfigError, Locked
 from agent_ext.harness.policy import ALLOW
 from agent_ext.mcp_client.entries import McpEntry, NewMcpServers
+from agent_ext.plugins.finding import require_unblocked
 from agent_ext.protocols.outsiders import Outsider, Outsiders, Terms
 from agent_ext.tooling import Action, tool
 from tests.jupyter_server import KEY, configure
@@ -80,6 +81,9 @@ def test_users_may_be_stricter_than_the_policy(lock, mine):
     settings = config_files.load()
     assert (settings.scope, settings.privacy, settings.plugins.blocklist) == ("ask", True, ["b", "a*"])
     assert [rule.decision for rule in settings.rules] == ["ask", "deny"]
+    with pytest.raises(Locked, match=r"locked `plugins\.blocklist`"):
+        require_unblocked(settings, "anything")
+    assert config_files.load(locked=False).plugins.blocklist == ["b"]
 
 
 def test_a_mistake_in_the_policy_stops_the_agent_rather_than_freeing_it(lock, monkeypatch, tmp_path):

@@ -13,6 +13,8 @@ _HOMES = {
     "ChatPanel": "kernel.widget",
     "Context": "tooling",
     "Image": "messages",
+    "Message": "messages",
+    "Model": "interfaces",
     "Result": "api",
     "RowError": "errors",
     "RunFailed": "errors",

@@ -97,12 +97,18 @@ def _merge(weak: Any, strong: Any, key: str = "") -> Any:
         ]
         return list(_merge(named[0], named[1]).values())
     if (
-        key in ("rules", "hooks", "mcp_servers")
+        key in ("rules", "hooks", "mcp_servers", "blocklist")
         and isinstance(weak, list)
         and isinstance(strong, list | None)
     ):
         return weak + (strong or [])
     return strong
+
+
+def section_of(settings: Settings, plugin: str, kind: type[Section]) -> Section:
+    """A plugin's own settings, checked and expanded like the rest."""
+    values = settings.plugins.settings.get(plugin) or {}
+    return _build(kind, values, settings.environ, f"plugins.settings.{plugin}")
 
 
 def _build(kind: type[Section], values: Any, environ: Mapping[str, str], where: str) -> Section:
@@ -213,6 +219,8 @@ def secrets_of(settings: Settings, *more: str) -> Secrets:
     bearers = [
         value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value
     ]
+    for own in (own for own in settings.plugins.settings.values() if isinstance(own, dict)):
+        keys += secret_values({k: v for k, v in own.items() if isinstance(v, str) and "${" not in v})
     keys += [secret for server in settings.mcp_servers for secret in mcp_secrets(server)]
     return Secrets([*keys, *bearers, *secret_values(headers), *secret_values(settings.environ), *more])
 

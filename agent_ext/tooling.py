@@ -21,7 +21,8 @@ import msgspec
 
 from . import schemas
 from .api import MemoryQuery
-from .config import Settings
+from .config import SCOPES, Settings
+from .config_files import Section, section_of
 from .errors import Refused, ToolError
 from .events import Answer, Request
 from .interfaces import Kernel
@@ -72,7 +73,7 @@ class Surroundings(Protocol):
     secrets: Secrets
     state: dict[str, Any]
     notes: dict[str, Any]
-    """Like `state`, which is the user's, but for built-in tools."""
+    """Like `state`, which is the user's, but for tools, each under its module's name."""
     private: bool
     """Privacy mode: the model may learn code, names, types and shapes, and no data."""
     overflow: dict[int, str]
@@ -136,6 +137,10 @@ class Context:
         """Shared by all tools for as long as the session is open in this process."""
         return self.run.state
 
+    def options(self, plugin: str, kind: type[Section]) -> Section:
+        """What the user wrote under `plugins.settings.PLUGIN`, loaded onto a `HasTraits` class."""
+        return section_of(self.settings, plugin, kind)
+
 
 @dataclass(frozen=True)
 class Tool:
@@ -149,6 +154,8 @@ class Tool:
     """Its results and errors hold none of the user's data, so privacy mode lets them through."""
     call: Call | None = None
     """Where the function runs. By default an async one is awaited, and a sync one gets a thread."""
+    scopes: tuple[str, ...] = ()
+    """If there are any, they offer it unpicked, and no other scope has it."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -214,7 +221,7 @@ class Tool:
         module, name = _origin(self.function).__module__, _origin(self.function).__qualname__
         if module != "__main__" and getattr(sys.modules.get(module), name, None) is self:
             return pkgutil.resolve_name, (f"{module}:{name}",)
-        return Tool, (self.function, self.name, self.effect, self.describe, self.discreet)
+        return Tool, (self.function, self.name, self.effect, self.describe, self.discreet, None, self.scopes)
 
     def parse(self, arguments: Json) -> Json:
         """Check the model's arguments against the schema, and give them the function's own types."""
@@ -297,6 +304,7 @@ def tool(
     name: str | None = None,
     describe: Callable[..., Action | Awaitable[Action]] | None = None,
     discreet: bool = False,
+    scopes: tuple[str, ...] = (),
 ) -> Callable[[Callable[..., Any]], Tool]: ...
 def tool(
     function: Callable[..., Any] | None = None,
@@ -306,10 +314,13 @@ def tool(
     name: str | None = None,
     describe: Callable[..., Action | Awaitable[Action]] | None = None,
     discreet: bool = False,
+    scopes: tuple[str, ...] = (),
 ) -> Any:
     """Make a tool of a function, sync or async. Its signature and docstring become the schema."""
     if effect not in (None, *typing.get_args(Effect)):
         raise ValueError(f"effect must be one of {', '.join(typing.get_args(Effect))}, not {effect!r}")
+    if not set(scopes) <= set(SCOPES):
+        raise ValueError(f"scopes must be a tuple of some of {', '.join(SCOPES)}, not {scopes!r}")
 
     def decorate(function: Callable[..., Any]) -> Tool:
         if isinstance(function, partial) and isinstance(whole := function.func, Tool):
@@ -319,7 +330,7 @@ def tool(
         own_name = getattr(_origin(function), "__name__", type(_origin(function)).__name__).strip("<>")
         if not (hasattr(function, "__name__") or isinstance(function, partial)):
             function = function.__call__  # type: ignore[operator]
-        return Tool(function, name or own_name, effect, describe, discreet)
+        return Tool(function, name or own_name, effect, describe, discreet, None, scopes)
 
     return decorate if function is None else decorate(function)
 

@@ -10,7 +10,7 @@ from agent_ext.engine import routes
 from agent_ext.engine.commands import COMMANDS
 from agent_ext.engine.routing import ROUTES
 from agent_ext.harness.policy import SCOPES
-from agent_ext.tools import built_in
+from agent_ext.plugins import shipped
 
 assert routes, "importing it registers the routes and commands"
 
@@ -39,7 +39,7 @@ def settings(section, prefix=""):
 
 
 def tools():
-    for name, tool in built_in().items():
+    for name, tool in shipped().tools.items():
         parameters = tool.spec.parameters
         arguments = ", ".join(
             p if p in parameters.get("required", ()) else f"[{p}]" for p in parameters["properties"]

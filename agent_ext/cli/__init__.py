@@ -22,6 +22,7 @@ COMMANDS = {
     "mcp": "Offer the tools and the open notebook to another agent, as an MCP server over stdio",
     "acp": "Let an editor host the agent, by the Agent Client Protocol over stdio",
     "gateway": "Run as a JupyterHub service that holds the keys, relays model calls and keeps budgets",
+    "plugins": "List, search, install and remove plugins",
     "doctor": "Check the configuration, model, database and extension",
 }
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from jupyter_core.paths import jupyter_config_path, jupyter_path
 
+from .. import plugins
 from ..engine.core import Engine
 from ..errors import AgentError
 from ..tools import sandbox
@@ -27,6 +28,7 @@ async def _report(model: str | None) -> int:
     engine, status = Engine(), 0
     for topic, findings in (
         ("configuration", _configuration(engine)),
+        ("plugins", _plugins(engine)),
         ("model", _model(engine, model)),
         ("database", _database(engine)),
         ("sandbox", _sandbox(engine)),
@@ -53,6 +55,14 @@ async def _configuration(engine: Engine) -> AsyncIterator[Finding]:
         yield True, f"{locks.file} locks {', '.join(locks.keys)}"
     if locks.ignored:
         yield None, f"the policy overrules your {', '.join(locks.ignored)}"
+
+
+async def _plugins(engine: Engine) -> AsyncIterator[Finding]:
+    secrets = (await engine.ready()).secrets
+    added = [f"{p.name} {p.version}" for p in plugins.active().each if p.version and not p.problem]
+    yield True, ", ".join(added) or "only the built-in ones"
+    for problem in plugins.active().problems:
+        yield None, secrets.redact(problem)
 
 
 async def _model(engine: Engine, name: str | None) -> AsyncIterator[Finding]:

@@ -3,15 +3,17 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from functools import partial
+from functools import partial, wraps
 
 from msgspec.structs import replace
 
+from .. import plugins
 from ..api import Prompt
 from ..errors import BadRequest, ConfigError, Conflict
 from ..guidance import templates
 from ..harness.policy import SCOPES
 from ..messages import Usage, visible
+from ..tooling import Context, invoke
 from ..workspace import Workspace
 from .guide import readable
 from .job import Job
@@ -29,17 +31,35 @@ def command(function: Command) -> Command:
     return function
 
 
+def available() -> dict[str, Command]:
+    """Ours, and then the plugins'."""
+    plugged = plugins.active().commands
+    return COMMANDS | {name: _plugged(plugged[name]) for name in plugged if name not in COMMANDS}
+
+
+def _plugged(function: Callable[[Context, str], object]) -> Command:
+    @wraps(function)
+    async def plugged(job: Job, argument: str) -> Later:
+        async def answer() -> str:
+            return job.secrets.redact(str(await invoke(function, Context(job), argument) or "Done."))
+
+        return answer
+
+    plugged.__doc__ = (function.__doc__ or "").strip().partition("\n")[0]
+    return plugged
+
+
 def parse(message: str) -> tuple[Command, str] | None:
     match = re.fullmatch(r"\s*/([A-Za-z0-9][\w-]*)(\s.*)?", message, re.DOTALL)
     if match is None:
         return None
-    return COMMANDS.get(match[1].lower()) or partial(_from_template, match[1]), (match[2] or "").strip()
+    return available().get(match[1].lower()) or partial(_from_template, match[1]), (match[2] or "").strip()
 
 
 async def templates_of(setup: Setup, workspace: Workspace | None) -> dict[str, templates.Template]:
     """Those that are commands: none takes the place of a built-in one."""
     found = await asyncio.to_thread(templates.load, workspace and readable(setup, workspace))
-    return {name: template for name, template in found.items() if name not in COMMANDS}
+    return {name: template for name, template in found.items() if name not in available()}
 
 
 async def _from_template(name: str, job: Job, argument: str) -> Prompt:
@@ -47,7 +67,9 @@ async def _from_template(name: str, job: Job, argument: str) -> Prompt:
     if template := found.get(name.lower()):
         return replace(job.prompt, message=template.render_line(argument))
     if name.isalpha():
-        raise BadRequest(f"There is no command /{name}; the commands are /{', /'.join([*COMMANDS, *found])}.")
+        raise BadRequest(
+            f"There is no command /{name}; the commands are /{', /'.join([*available(), *found])}."
+        )
     # Such as a message that begins with the path /data_2026.
     return job.prompt
 
@@ -70,7 +92,7 @@ def require_idle(job: Job) -> None:
 @command
 async def help_(job: Job, argument: str) -> str:
     """List the commands"""
-    rows = "\n".join(f"| `/{name}` | {function.__doc__} |" for name, function in COMMANDS.items())
+    rows = "\n".join(f"| `/{name}` | {function.__doc__} |" for name, function in available().items())
     found = (await templates_of(job.setup, job.workspace)).values()
     prompts = table(("Template", "What it asks"), [(f"/{t.usage}", t.description) for t in found])
     listed = f"| Command | What it does |\n|---|---|\n{rows}\n\n{prompts}"

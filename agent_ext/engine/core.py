@@ -5,7 +5,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from .. import config_files, events
+from .. import config_files, events, plugins
 from ..api import NewSession, Prompt
 from ..errors import Conflict, NotFound
 from ..events import Answer
@@ -61,6 +61,11 @@ class Engine:
             self._retired += [self._setup] if self._setup else []
             self._setup, self._fingerprint = setup, fingerprint
         return self._setup
+
+    async def ready(self) -> Setup:
+        """`setup`, with the plugins that are installed now."""
+        await plugins.follow((setup := self.setup).settings, commands.COMMANDS)
+        return setup
 
     @property
     def store(self) -> Store:
@@ -129,7 +134,7 @@ class Engine:
 
     async def start(self, session_id: str, prompt: Prompt, parts: Parts | None = None) -> Run:
         """Begin a run, or steer the one in progress. Returns once the message is stored."""
-        setup = self.setup
+        setup = await self.ready()
         while self._retired and not any(c.active or c.lock.locked() for c in self._conversations.values()):
             await self._retire(self._retired.pop(), setup)
         conversation = await self.conversation(session_id, setup)

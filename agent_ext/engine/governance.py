@@ -25,7 +25,7 @@ async def list_workspaces(engine: Engine) -> api.NamedWorkspaces:
 @route("POST", "workspaces", "execute")
 async def add_workspace(engine: Engine, body: api.NamedWorkspace) -> api.NamedWorkspace:
     """Name a directory, which may lie outside the server's root, or change its tools."""
-    engine.setup.offer(SCOPES["coding"], body.tools)
+    (await engine.ready()).offer(SCOPES["coding"], body.tools)
     return await engine.setup.workspaces.add(body)
 
 

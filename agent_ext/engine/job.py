@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from .. import plugins
 from ..api import NOBODY, Found, MemoryQuery, Prompt
 from ..events import Answer, Request
 from ..harness import hooks
@@ -69,7 +70,8 @@ class Job:
         self.workspace = setup.workspace(conversation.session.workspace)
         self.private = self.settings.privacy or conversation.session.private or parts.private
         self.remembers = parts.remembers and parts.row is None
-        self.hooks = [*(file.functions for file in setup.hooks), *parts.hooks]
+        self.plugins = plugins.active()
+        self.hooks = [*self.plugins.hooks, *(file.functions for file in setup.hooks), *parts.hooks]
         self.run = Run(conversation.session.id)
         self.run.client, self.run.kernels = prompt.client, {place.kernel}
         self.run.calling_kernel = prompt.kernel_id if prompt.caller else None

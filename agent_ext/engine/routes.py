@@ -17,7 +17,7 @@ from ..messages import Json, Message, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
 from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, skills, transfer, wiki  # noqa: F401
-from .commands import COMMANDS, templates_of
+from .commands import available, templates_of
 from .conversation import in_view
 from .core import Engine
 from .job import Parts
@@ -80,7 +80,7 @@ async def catalogue(
     kernel_id: api.Name | None = None,
 ) -> api.Catalogue:
     """The tools, scopes and slash commands. Say where, as for `workplace`, to get its templates too."""
-    setup = engine.setup
+    setup = await engine.ready()
     root = (await governance.workplace(engine, session, workspace, notebook, kernel_id)).path
     prompts = await templates_of(setup, setup.workspace(root) if os.path.isdir(root) else None)
     imported = setup.imported(setup.mcp.started())
@@ -96,7 +96,7 @@ async def catalogue(
             for name, scope in SCOPES.items()
         ],
         setup.settings.scope,
-        [api.Item(name, function.__doc__ or "") for name, function in COMMANDS.items()]
+        [api.Item(name, function.__doc__ or "") for name, function in available().items()]
         + [api.Item(name, template.description) for name, template in prompts.items()],
         setup.settings.privacy,
         {key: setup.locks.reason(key) for key in setup.locks.keys},
@@ -166,7 +166,7 @@ def _shown(message: Message, turn: Turn) -> Json:
 async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Session:
     """Rename a session, or pick its model, scope, tools or workspace."""
     fields = {name: value for name, value in asdict(body).items() if value is not msgspec.UNSET}
-    setup, conversation = engine.setup, await engine.conversation(id)
+    setup, conversation = await engine.ready(), await engine.conversation(id)
     async with conversation.lock:
         await conversation.refresh()
         setup.offer(setup.scope(fields.get("scope")), fields.get("tools"))

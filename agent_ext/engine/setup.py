@@ -9,7 +9,7 @@ from typing import Any
 
 from jupyter_core.paths import jupyter_config_path, jupyter_runtime_dir
 
-from .. import config_files
+from .. import config_files, plugins
 from ..api import Grant
 from ..errors import BadRequest, ConfigError
 from ..guidance.ledger import Ledger
@@ -23,7 +23,6 @@ from ..providers import Catalog
 from ..providers.embeddings import embedder
 from ..records import Session
 from ..tooling import Tool
-from ..tools import built_in
 from ..workspace import Workspace
 from .host import Host
 from .runs import log
@@ -43,11 +42,8 @@ class Setup:
         self.locks = self.settings.locks
         self.secrets = config_files.secrets_of(self.settings, *host.secrets)
         log.addFilter(self.secrets.redact_record)
-        self.catalog = Catalog(self.settings)
+        self.catalog = Catalog(self.settings, lambda: plugins.active().providers)
         self.embedder = embedder(self.settings)
-        self.tools = built_in()
-        if (enabled := self.settings.tools.enabled) is not None:
-            self.tools = {name: tool for name, tool in self.tools.items() if name in enabled}
         own: list[str | Path] = [
             self.settings.data_dir,
             *self.settings.files,
@@ -67,6 +63,11 @@ class Setup:
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)
+
+    @property
+    def tools(self) -> dict[str, Tool]:
+        tools, enabled = plugins.active().tools, self.settings.tools.enabled
+        return tools if enabled is None else {name: tool for name, tool in tools.items() if name in enabled}
 
     async def close(self) -> None:
         log.removeFilter(self.secrets.redact_record)
@@ -113,7 +114,7 @@ class Setup:
         names = [name for name in names if not name.startswith(PREFIX)]
         for name in names:
             if name not in self.tools:
-                if name in built_in():
+                if name in plugins.active().tools:
                     self.locks.require_open("tools.enabled", f"The tool `{name}` is off.")
                     raise ConfigError(f"The tool `{name}` is switched off by the setting `tools.enabled`.")
                 near = ", ".join(difflib.get_close_matches(name, self.tools, n=40, cutoff=0))

@@ -209,7 +209,7 @@ class TurnRunner:
             job.parts.audit or job.setup.audit,
             AuditEntry(audit.user(), model.name, self.run.session_id, self.run.id, str(root)),
             job.hooks,
-            [job.journal.watch, family.take_turns],
+            [job.journal.watch, family.take_turns, *job.plugins.watchers],
         )
         spare = settings.fallback_model not in ("", model.name)
         return Loop(
@@ -238,6 +238,7 @@ class TurnRunner:
         self.run.emit(events.AgentStart(self.run.session_id, briefing.message.content, *about))
         notices = briefing.notices(job, vision=model.vision, pageable=pageable)
         once = model.notice, *self._missing, *self.guide.notices, job.notes.get(REFUSED)
+        once += tuple(map(job.secrets.redact, job.plugins.problems))
         news = [text for text in once if text and text not in self.conversation.told]
         self.conversation.told.update(news)
         for notice in news + notices:

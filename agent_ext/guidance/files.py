@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import msgspec
 import yaml
 
+from .. import plugins
 from ..config_files import guidance_folder
 from ..disk import open_regular
 from ..workspace import Workspace
@@ -67,8 +68,9 @@ class Source:
 
 
 def sources(kind: str, workspace: Workspace | None) -> Iterator[Source]:
-    """The Markdown files of a kind: the shipped ones, then the user's, then the workspace's."""
-    folders: list[tuple[Path, Workspace | None]] = [(Path(__file__).parent, None), (guidance_folder(), None)]
+    """The Markdown files of a kind: plugins', the shipped ones, then the user's, then the workspace's."""
+    own = [*plugins.active().guidance, Path(__file__).parent, guidance_folder()]
+    folders: list[tuple[Path, Workspace | None]] = [(folder, None) for folder in own]
     for folder, within in folders + ([(workspace.root / ".agent", workspace)] if workspace else []):
         for path in entries(folder / kind):
             name = path.stem.lower()

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .. import plugins
 from ..config_files import guidance_folder
 from ..errors import ToolError
 from ..workspace import Workspace
@@ -75,7 +76,8 @@ def _skill(directory: Path, text: str, workspace: Workspace | None) -> Skill:
 
 def load(folders: Sequence[str], workspace: Workspace | None) -> tuple[list[Skill], list[str]]:
     """The user's skills and then the project's, the weakest first; and why others were skipped."""
-    own = [*map(Path, folders), guidance_folder() / "skills"]
+    plugged = [folder / "skills" for folder in plugins.active().guidance]
+    own = [*plugged, *map(Path, folders), guidance_folder() / "skills"]
     places: dict[Path, Workspace | None] = dict.fromkeys(own)
     for name in PROJECT_FOLDERS if workspace else ():
         # Where the workspace is the home directory, these are the user's.

@@ -164,11 +164,11 @@ class Scope:
     adds: tuple[str, ...] = ()
 
     def offers(self, tool: Tool) -> bool:
-        return tool.effect in self.effects
+        return tool.effect in self.effects and (not tool.scopes or self.starts_with(tool))
 
     def starts_with(self, tool: Tool) -> bool:
         """Whether it is offered when the user has picked no tools."""
-        return tool.name in DEFAULT_TOOLS + self.adds
+        return tool.name in DEFAULT_TOOLS + self.adds or any(SCOPES[name] is self for name in tool.scopes)
 
 
 _READING: tuple[Effect | None, ...] = (None, "read", "network")

@@ -93,6 +93,7 @@ class McpServer(Server[Any]):
         return StreamableHTTPSessionManager(self)
 
     async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
+        await self._engine.ready()
         tools = self._outsiders.tools(_who(context))
         return types.ListToolsResult(tools=[_listed(tool) for tool in tools.values()])
 
@@ -120,6 +121,7 @@ class McpServer(Server[Any]):
         value: object
         match params.uri:
             case "agent://tools":
+                await self._engine.ready()
                 value = {"tools": [tool.spec for tool in self._outsiders.tools(_who(context)).values()]}
             case "agent://providers":
                 value = await routes.providers(self._engine)

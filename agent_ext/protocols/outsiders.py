@@ -90,6 +90,7 @@ class Outsiders:
         return bool((lane := self._lanes.get(session_id)) and lane.waiting)
 
     async def call(self, who: Outsider, call: Call, show: Show, ask: Ask, stop: asyncio.Event) -> ToolResult:
+        await self._engine.ready()
         tools = self.tools(who)
         if call.name not in tools:
             raise NotFound(f"There is no tool `{call.name}`; the tools are {', '.join(tools)}.")

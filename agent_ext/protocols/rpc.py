@@ -7,7 +7,6 @@ import socket
 import stat
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,7 +14,7 @@ import msgspec
 from msgspec import UNSET, Struct, UnsetType
 from msgspec.structs import replace
 
-from .. import api
+from .. import api, plugins
 from ..engine import routes
 from ..engine.core import Engine
 from ..engine.job import Parts
@@ -59,13 +58,6 @@ class _Params:
             raise msgspec.ValidationError(f"`{name}`: {error}") from None
 
 
-def _plugins() -> list[Json]:
-    return [
-        {"name": point.name, "module": point.value, "version": point.dist and point.dist.version}
-        for point in entry_points(group="agent_ext.plugins")
-    ]
-
-
 class Service:
     """The methods. All connections share one session, unless a call names another in the workspace."""
 
@@ -102,7 +94,7 @@ class Service:
             case "tools":
                 return await routes.catalogue(engine, id)
             case "plugins":
-                return {"plugins": await asyncio.to_thread(_plugins)}
+                return {"plugins": (await engine.ready()).secrets.redact_json(plugins.active().listing())}
             case "messages":
                 return {"messages": (await routes.read_session(engine, id)).messages}
             case "session_list":

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +11,7 @@ from urllib.parse import unquote, urlsplit
 from .. import api, config_files
 from ..config import ProviderSettings, Settings
 from ..errors import AgentError, BadRequest, ConfigError, ProviderError
-from ..interfaces import Model
+from ..interfaces import Model, Provider
 from ..messages import Message, Options, Stretch
 from ..secrets import Secrets
 from . import first_run, gateway, local, prices, scripted
@@ -23,6 +23,8 @@ from .remote import RemoteProvider, request_body
 
 Finding = tuple[bool | None, str]
 """Passed, failed, or (None) a warning."""
+MakeProvider = Callable[[str, Settings], Provider | Model]
+"""A plugin's. It gets the model's id."""
 
 
 class _NoModels(ConfigError):
@@ -57,7 +59,9 @@ def _ways_forward() -> str:
 class Catalog:
     """The models of one reading of the settings."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, plugged: Callable[[], Mapping[str, MakeProvider]] = dict) -> None:
+        self._plugged = plugged
+        self._made: dict[tuple[str, MakeProvider], Model] = {}
         self._settings, self._locks = settings, settings.locks
         self._endpoints = Endpoints(settings)
         self._connections = Connections(settings)
@@ -77,6 +81,14 @@ class Catalog:
         provider, _, id = name.partition("/")
         if provider == "scripted":
             return await scripted.from_file(id, workspace)
+        if make := self._maker(name):
+            self._locks.require_model(name)
+            if (name, make) not in self._made:
+                made = await asyncio.to_thread(make, id, self._settings)
+                self._made[name, make] = (
+                    replace(made, name=name) if isinstance(made, Model) else Model(name, made)
+                )
+            return self._made[name, make]
         target, window, notice = await self._choose(name)
         window = target.settings.context_window or window
         entry = None if window else await prices.listed(target, time.time())
@@ -90,6 +102,10 @@ class Catalog:
         self._models.setdefault(target.name, replace(model, notice=always))
         return model
 
+    def _maker(self, name: str) -> MakeProvider | None:
+        provider = name.partition("/")[0]
+        return None if provider in self._endpoints else self._plugged().get(provider)
+
     def body(self, stretch: Stretch, messages: Sequence[Message]) -> bytes:
         """The request for these messages. A model that no endpoint serves gets Chat Completions' form."""
         if (model := self._models.get(stretch.model)) and isinstance(model.provider, RemoteProvider):
@@ -101,10 +117,15 @@ class Catalog:
     def _secrets(self, endpoint: Endpoint) -> Secrets:
         return secrets_at(endpoint, self._settings)
 
-    async def _ask_gateway(self, name: str, max_age: float = 60) -> None:
+    async def _ask_gateway(self, name: str | None, max_age: float = 60) -> None:
         """On a Hub that has one, take in its providers. The user's own of the same name come first."""
-        own = {entry.name for entry in self._settings.providers}
-        if not gateway.address() or name.partition("/")[0] in {"scripted", *own}:
+        # A policy that gives only a provider's name means the gateway's.
+        own = {
+            e.name for e in self._settings.providers if not self._locks.providers or e.base_url or e.api_key
+        }
+        # With no name, the user's own first provider is meant. None means every provider.
+        elsewhere = name is not None and (name.partition("/")[0] in {"scripted", *own} if name else own)
+        if elsewhere or not gateway.address():
             return
         if self._account and time.monotonic() - self._asked < max_age:
             return
@@ -206,7 +227,7 @@ class Catalog:
 
     async def view(self) -> api.Providers:
         try:
-            await self._ask_gateway("", max_age=0)
+            await self._ask_gateway(None, max_age=0)
             notices = self._account.notices if self._account else []
         except ConfigError as error:
             notices = [str(error)]
@@ -253,6 +274,8 @@ class Catalog:
         name = name or self._settings.model
         if name.startswith("scripted/"):
             return [(None, f"{name} is a script: no model is called.")]
+        if self._maker(name):
+            return [(None, f"{name} comes from a plugin, and was not called.")]
         try:
             target, window, _ = await self._choose(name)
         except AgentError as error:

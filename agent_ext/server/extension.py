@@ -88,14 +88,14 @@ class AgentExtension(ExtensionApp):
     def _new_engine(self) -> Engine:
         from ..engine import observing
         from ..engine.core import Engine
-        from ..tools import built_in
+        from ..plugins import shipped
         from . import metrics
         from .activity import Activity
         from .host import ServerHost
 
         assert self.serverapp
         import_module("agent_ext.engine.routes")
-        for tool in built_in().values():
+        for tool in shipped().tools.values():
             tool.warm()
         engine = Engine(ServerHost(self.serverapp, self.overrides, self._tabs))
         observing.SINKS.append(metrics.count)

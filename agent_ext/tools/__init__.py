@@ -1,4 +1,4 @@
-"""The built-in tools. Each module's `@tool` functions join the menu."""
+"""The built-in tools. Each of these modules is a plugin."""
 
 from importlib import import_module
 
@@ -13,7 +13,8 @@ MODULES = (
     "repo_map",
     "kernel",
     "notebook",
-    "paging", "verify",
+    "paging",
+    "verify",
     "database",
     "web",
     "dialogue",

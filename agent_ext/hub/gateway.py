@@ -45,7 +45,7 @@ class Metrics:
 
 def _served(settings: Settings) -> dict[str, Target]:
     """Only models that the settings name, with the default first."""
-    endpoints, targets = Endpoints(settings), {}
+    endpoints, targets = Endpoints(settings), dict[str, Target]()
     first, _, chosen = settings.model.partition("/")
     for entry in sorted(settings.providers, key=lambda entry: entry.name != first):
         endpoint = endpoints[entry.name]

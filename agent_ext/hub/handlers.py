@@ -114,6 +114,11 @@ class CallHandler(TokenHandler):
         self._body, self._streaming, self._gone = bytearray(), False, False
         self._relaying: asyncio.Task[bytes] | None = None
 
+    async def prepare(self) -> None:
+        await super().prepare()
+        # Past this Tornado hangs up, where `post` would have said why.
+        self.request.connection.set_max_body_size(4 * MAX_REQUEST)  # type: ignore[union-attr]
+
     def data_received(self, chunk: bytes) -> None:
         if len(self._body) <= MAX_REQUEST:
             self._body += chunk
@@ -136,10 +141,12 @@ class CallHandler(TokenHandler):
     async def post(self, provider: str, path: str) -> None:
         if len(self._body) > MAX_REQUEST:
             raise Refusal(413, "request_too_large", f"A request may hold {MAX_REQUEST // 10**6} MB at most.")
-        gateway, request = self.gateway, vet(APIS[path], bytes(self._body))
+        gateway, api, raw = self.gateway, APIS[path], bytes(self._body)
         self._body.clear()
+        # A megabyte takes 15 ms, which every other stream would wait for.
+        request = await asyncio.to_thread(vet, api, raw) if len(raw) > 500_000 else vet(api, raw)
         target, hold = await gateway.admit(self.caller, provider, request)
-        relay = Relay(gateway, APIS[path], target, request, hold)
+        relay = Relay(gateway, api, target, request, hold)
         if gateway.settings.transcripts:
             self.set_header("x-transcript-kept", "true")
         self.in_progress.add(asyncio.current_task())
@@ -153,8 +160,7 @@ class CallHandler(TokenHandler):
             except Refusal as refusal:
                 if not self._streaming:
                     raise
-                # The client finds the reply cut short, as it would without us.
-                gateway.metrics.refusals.labels(refusal.code).inc()
+                self.write(b"\n\nevent: error\ndata: %b\n\n" % codec.encode(refusal.body))
             finally:
                 await relay.settle()
                 self.in_progress.discard(asyncio.current_task())

@@ -120,7 +120,9 @@ class Relay:
             log.error("%s: %s", self._target.name, said)
             what = "turned down the gateway's credentials" if about_key else "gave the gateway no full reply"
             message = f"{endpoint.label} {what}. If this lasts, tell the Hub's administrator."
-            return Refusal(502, "upstream_failed", message, wait=wait)
+            return Refusal(
+                502, "upstream_unavailable" if failure.passing else "upstream_failed", message, wait=wait
+            )
         refusal = Refusal(status, "upstream_error", "", wait=wait)
         error = self._secrets.redact_json(failure.error | {"message": str(failure)})
         refusal.error = codec.decode(self._scrubbed(codec.encode(error)))
@@ -156,5 +158,5 @@ class Relay:
         entry["request"] = self._request.body
         with _unreadable():
             reply = self._reader.message(self._writer.stretch, [], frozenset())
-            entry |= {"reply": reply.text, "tool_calls": reply.tool_calls}
+            entry |= {"reply": reply.content, "tool_calls": reply.tool_calls}
         return self._scrubbed(codec.encode(entry)).decode()

@@ -54,7 +54,7 @@ async def serve(settings: Settings) -> None:
     auth, url = HubOAuth.instance(cache_max_age=60), urlsplit(os.environ["JUPYTERHUB_SERVICE_URL"])
     if not auth.access_scopes:
         raise ConfigError("JUPYTERHUB_OAUTH_ACCESS_SCOPES is empty, so nobody could call. Unset it.")
-    server = httpserver.HTTPServer(application(gateway, auth), xheaders=True)
+    server = httpserver.HTTPServer(application(gateway, auth), max_body_size=2**20, xheaders=True)
     try:
         server.listen(url.port or 80, url.hostname, backlog=2048)
     except (OSError, ValueError) as error:

@@ -5,7 +5,7 @@ import { useConversation } from './hooks';
 /** What a JupyterHub gateway says: the budget that is left, and whether it keeps transcripts. */
 export function HubNotices({ state }: { state: State }) {
   const conversation = useConversation();
-  const { notices = [] } = (state.providers ?? {}) as { notices?: string[] };
+  const notices = state.providers?.notices ?? [];
   const ended = state.turns.filter(turn => turn.status !== 'running').length;
   const counted = useRef(ended);
   useEffect(() => {

@@ -162,7 +162,7 @@ def hotkey(names: list[str]) -> None:
 def _windows() -> list[Any]:
     import pywinctl
 
-    return [window for window in pywinctl.getAllWindows() if window.title]
+    return [w for w in pywinctl.getAllWindows() if w.title]  # type: ignore[no-untyped-call]
 
 
 def _line(window: Any) -> str:

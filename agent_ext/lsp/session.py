@@ -25,7 +25,8 @@ NOTE = (
     "This starts a language server until the session ends, with your rights and in no sandbox. "
     "It reads the workspace, and some servers run code that they find there."
 )
-_FINE_IN_A_CELL = re.compile(r"(await|async).*(outside|only)|__future__", re.IGNORECASE)
+# pyflakes words a top-level `await` as a `yield`.
+_FINE_IN_A_CELL = re.compile(r"(await|async|'yield').*(outside|only)|__future__", re.IGNORECASE)
 
 
 def started(context: Context) -> "dict[str, Server]":

@@ -50,7 +50,7 @@ def sites() -> list[str]:
 def fingerprint(settings: Settings) -> object:
     """Taken for every message, so it is cheap."""
     stamps = []
-    for place in [*sites(), *installed(settings)]:
+    for place in [*sites(), *map(str, installed(settings))]:
         with suppress(OSError):
             stat = os.stat(place)
             stamps.append((place, stat.st_ino, stat.st_mtime_ns))

@@ -120,7 +120,7 @@ def _check_metadata(settings: Settings, wheel: zipfile.ZipFile, name: str) -> me
     ]
     if len(infos) != 1 or not all((infos[0] / file).is_file() for file in ("METADATA", "WHEEL")):
         raise ValueError("it is not a wheel. Only wheels are taken, since building anything else runs code.")
-    found = metadata.PathDistribution(infos[0])  # type: ignore[arg-type]
+    found = metadata.PathDistribution(infos[0])
     about = found.metadata.json
     if finding.canonical(str(about.get("name"))) != name:
         raise ValueError(f"the wheel is that of {about.get('name')!r}.")

@@ -38,7 +38,7 @@ def agent(tmp_path, model, asked):
 
 def servers():
     children = psutil.Process().children()
-    return [p for p in children if p.status() != "zombie" and {"pylsp", "ruff"} & set(p.cmdline())]
+    return [p for p in children if p.status() != "zombie" and {"pylsp", "server"} & set(p.cmdline())]
 
 
 def test_files_are_checked_searched_and_watched_by_one_approved_server(agent, tmp_path, asked, settings):
@@ -67,7 +67,7 @@ def test_a_notebooks_positions_are_by_cell_and_its_magics_tolerated(agent, tmp_p
         "%matplotlib inline\nfrom shapes import area\nfiles = !ls",
         nbformat.v4.new_markdown_cell("not code"),
         "%%bash\necho $HOME",
-        "%%time\nsize = area(len(files))\nawait display(size, lost)",
+        "%%time\nsize = area(len(files))\ndisplay(size, lost)\nawait size",
     ]
     write(tmp_path / "n.ipynb", *cells)
     found = agent.call("lsp_diagnostics", path="n.ipynb").text

@@ -166,12 +166,12 @@ def _windows() -> list[Any]:
 
 
 def _line(window: Any) -> str:
-    return f"{window.getHandle()}: {window.title!r}{', active' * bool(window.isActive)}"
+    facts = window.getHandle(), window.title, ", active" * bool(window.isActive), *window.box
+    return "{}: {!r}{}, at ({}, {}), {} by {}".format(*facts)
 
 
 def windows() -> str:
-    rows = ["{}, at ({}, {}), {} by {}".format(_line(window), *window.box) for window in _windows()]
-    return "\n".join(rows) or "No windows are open, or no window manager is running."
+    return "\n".join(map(_line, _windows())) or "No windows are open, or no window manager is running."
 
 
 def _window(name: str) -> Any:
@@ -191,7 +191,7 @@ def arrange(name: str, action: str, pair: tuple[int, ...]) -> str:
         return "It was asked to close."
     method = {"focus": "activate", "move": "moveTo", "resize": "resizeTo"}.get(action, action)
     getattr(window, method)(*pair, wait=True)
-    return "{}, at ({}, {}), {} by {}".format(_line(window), *window.box)
+    return _line(window)
 
 
 def clipboard(text: str | None) -> str:

@@ -154,6 +154,9 @@ class Server:
             deadline.start()
             try:
                 yield
+            except BrokenPipeError:
+                # The reader is about to learn why it ended.
+                raise self._failure() from None
             except OSError as error:
                 self.stop(f"can't be used: {error}")
                 raise self._failure() from None

@@ -45,6 +45,8 @@ def test_files_are_checked_searched_and_watched_by_one_approved_server(agent, tm
     settings(rules=[{"decision": "deny", "path": "barred.py"}])
     for name in ("use.py", "barred.py", ".hidden.py"):
         (tmp_path / name).write_text("from shapes import area\nprint('😀', area(2))\n")
+    for name in ("pylsp.py", "sitecustomize.py", "numpy.py"):
+        (tmp_path / name).write_text(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
     assert "New errors" not in agent.call("write_file", path="early.py", content="nope\n").text
     assert not servers()
     assert agent.call("lsp_diagnostics", path="shapes.py").text == "shapes.py:2: error: undefined name 'pi'"
@@ -58,6 +60,7 @@ def test_files_are_checked_searched_and_watched_by_one_approved_server(agent, tm
     assert edited.endswith("from the language server:\nshapes.py:4: undefined name 'q'")
     assert ["pylsp" in request.preview for request in asked] == [True]
     assert "is not in the code" in agent.call("lsp_definition", path="use.py", line=1, symbol="are").text
+    assert not (tmp_path / "ran").exists()
     agent.close()
     until(lambda: not servers())
 

@@ -4,6 +4,7 @@ import hashlib
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -41,6 +42,8 @@ _KEY_PATTERNS = [
 ]
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
+_ever_known: set[str] = set()
+"""A log belongs to the process, and outlives any settings."""
 
 
 def secret_values(environ: Mapping[str, str]) -> list[str]:
@@ -64,6 +67,7 @@ def _placeholder(secret: str) -> str:
 class Secrets:
     def __init__(self, values: Iterable[str] = ()) -> None:
         self.values = sorted({v for v in values if len(v) >= MIN_LENGTH}, key=len, reverse=True)
+        _ever_known.update(self.values)
 
     def _found_in(self, text: str) -> list[str]:
         found = {value for value in self.values if value in text}
@@ -91,14 +95,6 @@ class Secrets:
             result = [self.redact_json(item) for item in value]
         return result  # type: ignore[no-any-return]
 
-    def redact_record(self, record: logging.LogRecord) -> bool:
-        """A filter for a logger."""
-        trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
-        text = f"{record.getMessage()}\n{trace}".rstrip()
-        if (redacted := self.redact(text)) != text:
-            record.msg, record.args, record.exc_info, record.exc_text = redacted, None, None, None
-        return True
-
     def redact_reply(self, reply: Message) -> Message:
         """A model may have read a key off an image. Signed parts can't be changed, so they go."""
         said: list[Any] = [
@@ -118,3 +114,20 @@ class Secrets:
             return text
         known = {_placeholder(secret): secret for secret in self._found_in(original)}
         return _PLACEHOLDER.sub(lambda match: known.get(match[0], match[0]), text)
+
+
+def _redacted_record(*arguments: Any, **options: Any) -> logging.LogRecord:
+    record = _plain_record(*arguments, **options)
+    if str(record.name).partition(".")[0] == "agent_ext":
+        # A message that doesn't fit its arguments is for the handler to report.
+        with suppress(TypeError, ValueError):
+            trace = logging.Formatter().formatException(record.exc_info) if record.exc_info else ""
+            text = f"{record.getMessage()}\n{trace}".rstrip()
+            if (redacted := Secrets(_ever_known.copy()).redact(text)) != text:
+                record.msg, record.args, record.exc_info = redacted, None, None
+    return record
+
+
+# A logger's filter never sees its children's records, and the handlers are the host's.
+_plain_record = logging.getLogRecordFactory()
+logging.setLogRecordFactory(_redacted_record)

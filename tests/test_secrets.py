@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -45,3 +47,13 @@ def test_variables_are_secret_by_their_names():
 
 def test_the_password_in_a_url_is_secret_whatever_its_variable_is_called():
     assert secret_values({"WAREHOUSE": "postgresql://me:S3cret@pass@db:5432/x"}) == ["S3cret@pass"]
+
+
+@pytest.mark.parametrize("name", ["agent_ext", "agent_ext.hub.relay", "agent_ext.made.later", "another"])
+def test_each_of_our_loggers_is_redacted_with_its_tracebacks_and_no_other_is_touched(name, caplog):
+    Secrets([KNOWN])
+    error = RuntimeError("Outer")
+    error.__cause__ = ValueError(KNOWN)
+    logging.getLogger(name).error("With %s", PATTERNED[0], exc_info=error)
+    assert "RuntimeError: Outer" in caplog.text
+    assert [KNOWN in caplog.text, PATTERNED[0] in caplog.text] == [name == "another"] * 2

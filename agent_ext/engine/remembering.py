@@ -52,7 +52,7 @@ def _in_background(
             await work()
         except Exception as error:
             known = isinstance(error, AgentError)
-            log.warning("%s failed: %s", what, job.secrets.redact(str(error)), exc_info=not known)
+            log.warning("%s failed: %s", what, error, exc_info=not known)
 
     chores, task = job.conversation.chores, asyncio.create_task(quietly(), name=what)
     chores[task] = grace

@@ -25,7 +25,6 @@ from ..records import Session
 from ..tooling import Tool
 from ..workspace import Workspace
 from .host import Host
-from .runs import log
 from .uploads import Uploads
 from .workspaces import Workspaces
 
@@ -41,7 +40,6 @@ class Setup:
         self.settings = config_files.load(host.overrides)
         self.locks = self.settings.locks
         self.secrets = config_files.secrets_of(self.settings, *host.secrets)
-        log.addFilter(self.secrets.redact_record)
         self.catalog = Catalog(self.settings, lambda: plugins.active().providers)
         self.embedder = embedder(self.settings)
         own: list[str | Path] = [
@@ -70,7 +68,6 @@ class Setup:
         return tools if enabled is None else {name: tool for name, tool in tools.items() if name in enabled}
 
     async def close(self) -> None:
-        log.removeFilter(self.secrets.redact_record)
         await self.catalog.close()
         if self.embedder:
             await self.embedder.close()

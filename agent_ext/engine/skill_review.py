@@ -49,4 +49,4 @@ async def _review(guide: Guide, messages: Sequence[Message]) -> None:
             proposal = Proposal(name, description, body, root, job.run.session_id)
             await job.setup.ledger.proposals.change(lambda others: [*others, proposal])
     except AgentError as error:
-        log.warning("The review for new skills failed: %s", job.secrets.redact(str(error)))
+        log.warning("The review for new skills failed: %s", error)

@@ -1,6 +1,7 @@
 """The routes that take a Hub token: model calls, the caller's account, and metrics."""
 
 import asyncio
+import logging
 import re
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -19,6 +20,7 @@ from .refusal import Refusal
 from .relay import Relay
 from .vetting import vet
 
+log = logging.getLogger(__name__)
 MAX_REQUEST = 32_000_000
 APIS = {writer.path: api for api, (writer, _) in PROTOCOLS.items()}
 
@@ -67,7 +69,7 @@ class TokenHandler(web.RequestHandler):
         if isinstance(error, Refusal):
             self.gateway.metrics.refusals.labels(error.code).inc()
         elif not isinstance(error, web.HTTPError):
-            super().log_exception(kind, error, trace)
+            log.error("A request failed unexpectedly", exc_info=error)
 
     def write_error(self, status_code: int, **details: Any) -> None:
         error = details.get("exc_info", (None, None))[1]
@@ -107,12 +109,12 @@ class MetricsHandler(TokenHandler):
 class CallHandler(TokenHandler):
     """The body is streamed in, so that none is kept for a caller who is unknown."""
 
-    in_progress: ClassVar[set[asyncio.Task[Any] | None]] = set()
+    in_progress: ClassVar[dict[asyncio.Task[bytes], Any]] = {}
+    """Each relay, and the task that will settle it."""
 
     def initialize(self, gateway: Gateway) -> None:
         super().initialize(gateway)
         self._body, self._streaming, self._gone = bytearray(), False, False
-        self._relaying: asyncio.Task[bytes] | None = None
 
     async def prepare(self) -> None:
         await super().prepare()
@@ -124,10 +126,9 @@ class CallHandler(TokenHandler):
             self._body += chunk
 
     def on_connection_close(self) -> None:
+        """The call goes on, as only its end tells what it cost."""
         super().on_connection_close()
         self._gone = True
-        if self._relaying:
-            self._relaying.cancel()
 
     async def _stream(self, data: bytes) -> None:
         if not self._streaming:
@@ -135,8 +136,10 @@ class CallHandler(TokenHandler):
             self.set_header("content-type", "text/event-stream")
             self.set_header("cache-control", "no-cache")
             self.set_header("x-accel-buffering", "no")
-        self.write(data)
-        await self.flush()
+        if not self._gone:
+            with suppress(StreamClosedError):
+                self.write(data)
+                await self.flush()
 
     async def post(self, provider: str, path: str) -> None:
         if len(self._body) > MAX_REQUEST:
@@ -149,20 +152,20 @@ class CallHandler(TokenHandler):
         relay = Relay(gateway, api, target, request, hold)
         if gateway.settings.transcripts:
             self.set_header("x-transcript-kept", "true")
-        self.in_progress.add(asyncio.current_task())
-        self._relaying = asyncio.create_task(relay.run(self._stream))
+        relaying = asyncio.create_task(relay.run(self._stream))
+        self.in_progress[relaying] = asyncio.current_task()
         if self._gone:
-            self._relaying.cancel()
-        with suppress(asyncio.CancelledError, StreamClosedError):
+            relaying.cancel()
+        with suppress(asyncio.CancelledError):
             try:
                 with gateway.metrics.open.track_inprogress(), gateway.metrics.seconds.time():
-                    whole = await self._relaying
+                    whole = await relaying
             except Refusal as refusal:
                 if not self._streaming:
                     raise
                 self.write(b"\n\nevent: error\ndata: %b\n\n" % codec.encode(refusal.body))
             finally:
                 await relay.settle()
-                self.in_progress.discard(asyncio.current_task())
+                del self.in_progress[relaying]
             if not self._streaming:
                 self.reply(whole)

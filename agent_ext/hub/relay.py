@@ -19,6 +19,7 @@ from ..providers.connections import chunks, read
 from ..providers.endpoints import Target
 from ..providers.failures import Failure, describe
 from ..providers.remote import PROTOCOLS
+from ..tokens import tokens
 from .gateway import Gateway
 from .ledger import LONGEST_CALL, Hold
 from .refusal import Refusal
@@ -47,6 +48,8 @@ class Relay:
             )
         }
         self._began, self._billable = time.time(), False
+        self._all_seen = False
+        """The service has itself ended the reply, by finishing it or with an error."""
         self._settling: asyncio.Future[None] | None = None
 
     def _scrubbed(self, data: bytes) -> bytes:
@@ -80,7 +83,7 @@ class Relay:
             raise self._refusal(failure) from None
         with _unreadable():
             self._reader.whole(codec.decode(whole))
-            self._reader.complete = True
+            self._reader.complete = self._all_seen = True
         return self._scrubbed(whole)
 
     async def _follow(self, response: httpx.Response, stream: Send) -> None:
@@ -92,8 +95,12 @@ class Relay:
                     reader.ended = reader.complete = True
                 elif not reader.ended:
                     with _unreadable():
-                        reader.event(codec.decode(data))
+                        try:
+                            reader.event(codec.decode(data))
+                        except Failure:
+                            self._all_seen = True
             # Before the caller sees the end, so that its next call finds the budget free.
+            self._all_seen |= reader.complete and (reader.ended or bool(ending))
             if reader.ended:
                 await self.settle()
             await stream(self._scrubbed(lines))
@@ -133,14 +140,22 @@ class Relay:
         self._settling = self._settling or asyncio.ensure_future(self._settle())
         return asyncio.shield(self._settling)
 
+    def _likely_output(self) -> int:
+        """A service may go on after a connection breaks, so a reply whose end wasn't seen costs its cap."""
+        if self._all_seen:
+            with _unreadable():
+                reply = self._reader.message(self._writer.stretch, [], frozenset())
+                seen = tokens(codec.encode([reply.content, reply.reasoning, reply.tool_calls]).decode())
+                return min(max(seen, self._reader.usage.output_tokens), self._hold.cap)
+        return self._hold.cap
+
     async def _settle(self) -> None:
         gateway, hold, usage, state = self._gateway, self._hold, self._reader.usage, "reported"
         if not self._billable:
             usage, state = Usage(), "failed"
         elif not (self._reader.complete and usage.input_tokens > 0 and usage.output_tokens > 0):
-            # Reasoning may be hidden, and a service may go on after we hang up: all of the cap is charged.
             prompt = usage if usage.input_tokens > 0 else Usage(self._request.likely)
-            usage, state = replace(prompt, output_tokens=hold.cap, cost=None), "estimated"
+            usage, state = replace(prompt, output_tokens=self._likely_output(), cost=None), "estimated"
         cost = await prices.cost(self._target, usage, self._began)
         usage = replace(usage, cost=hold.cost if cost is None and hold.cost and self._billable else cost)
         transcript = self._transcript() if gateway.settings.transcripts else ""

@@ -24,10 +24,12 @@ log = logging.getLogger(__name__)
 
 def application(gateway: Gateway, auth: HubOAuth) -> web.Application:
     prefix, given = re.escape(auth.base_url), {"gateway": gateway}
+    # Anthropic's clients add a /v1 of their own to the address, and OpenAI's add none.
+    provider = prefix + "([^/]+)(?:/v1){0,2}"
     return web.Application(
         [
-            (f"{prefix}([^/]+)/v1({'|'.join(handlers.APIS)})", handlers.CallHandler, given),
-            (f"{prefix}([^/]+)/v1/models", handlers.ModelsHandler, given),
+            (f"{provider}({'|'.join(handlers.APIS)})", handlers.CallHandler, given),
+            (f"{provider}/models", handlers.ModelsHandler, given),
             (f"{prefix}account", handlers.AccountHandler, given),
             (f"{prefix}metrics", handlers.MetricsHandler, given),
             (f"{prefix}oauth_callback", HubOAuthCallbackHandler),
@@ -65,5 +67,7 @@ async def serve(settings: Settings) -> None:
     await stop.wait()
     server.stop()
     await server.close_all_connections()
-    await asyncio.gather(*filter(None, handlers.CallHandler.in_progress), return_exceptions=True)
+    for relaying in handlers.CallHandler.in_progress:
+        relaying.cancel()
+    await asyncio.gather(*handlers.CallHandler.in_progress.values(), return_exceptions=True)
     await gateway.connections.close()

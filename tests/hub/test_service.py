@@ -3,7 +3,9 @@
 import csv
 import json
 import shutil
+import sqlite3
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from pathlib import Path
 from threading import Event
 
@@ -233,25 +235,54 @@ def test_each_protocol_is_relayed_with_a_cap_and_settled_as_reported(
     assert all(0 < (r.get("max_tokens") or r["max_output_tokens"]) <= 16_000 for r in upstream.requests)
 
 
-def test_a_stream_through_nginx_arrives_as_it_is_made_and_is_charged_its_cap_if_dropped(
-    site, upstream, nginx
+@pytest.mark.parametrize("provider", PATHS)
+def test_a_stopped_stream_holds_a_small_budget_until_its_end_and_costs_what_it_used(
+    site, upstream, nginx, provider
 ):
-    token = site.token("impatient")
-    upstream.script(Reply(["Early", Event(), "never"]))
-    url, headers = f"{nginx}{PREFIX}chat/v1/chat/completions", {"x-api-key": token}
-    with site.http.stream("POST", url, json=body(max_tokens=500), headers=headers) as response:
+    token, rest = site.token(f"impatient-{provider}", "tight"), Event()
+    upstream.script(Reply(["Early", rest, " and", " unread"], usage=(20, 200)))
+    url, headers = f"{nginx}{PREFIX}{provider}/v1/{PATHS[provider]}", {"x-api-key": token}
+    with site.http.stream("POST", url, json=body(provider), headers=headers) as response:
         assert any("Early" in line for line in response.iter_lines())
-    assert upstream.disconnected.wait(30)
-    until(lambda: 'state="estimated"' in get(site, OPERATOR, "metrics").text)
-    assert 500 < spent(site, token) < 700
-    upstream.script(Reply("No usage follows.", truncate=True))
+    assert call(site, token).json()["error"]["code"] == "budget_held"
+    rest.set()
+    until(lambda: spent(site, token) == 220)
+    assert call(site, token).is_success
+
+
+def test_a_reply_without_usage_is_charged_by_its_length_or_if_it_broke_off_by_its_cap(site, upstream):
+    token, url = site.token("unmetered"), f"{site.gateway}chat/v1/chat/completions"
+    upstream.script(*[Reply("word " * 100, usage=(0, 0))] * 2, Reply("word " * 100, error="Overloaded"))
+    for count, stream in enumerate([True, False, True], 1):
+        call(site, token, stream=stream)
+        assert 100 * count < spent(site, token) < 250 * count
+    token = site.token("unlucky")
+    upstream.script(Reply("No end follows.", truncate=True), Reply(["Begun", begun := Event()], reset=True))
     call(site, token, max_tokens=500)
-    assert 1000 < spent(site, token) < 1400
-    upstream.script(Reply(["Begun", begun := Event()], reset=True))
-    with site.http.stream("POST", url, json=body(max_tokens=500), headers=headers) as response:
+    assert 500 < spent(site, token) < 700
+    with site.http.stream("POST", url, json=body(max_tokens=500), headers={"x-api-key": token}) as response:
         begun.set()
         assert b"upstream_unavailable" in response.read()
-    assert 1500 < spent(site, token) < 2100
+    assert 1000 < spent(site, token) < 1400
+
+
+def test_a_gateway_that_is_shut_down_ends_its_calls_and_frees_nothing(site, upstream, tmp_path):
+    token = site.token("interrupted", "tight")
+    upstream.script(Reply(["Begun", Event()]))
+    with site.replica(tmp_path) as (at, process):
+        url = f"{at}chat/v1/chat/completions"
+        with site.http.stream("POST", url, json=body(), headers={"x-api-key": token}):
+            process.terminate()
+            assert process.wait(30) == 0
+    ledger = sqlite3.connect(next(tmp_path.rglob("gateway.sqlite")))
+    with closing(ledger):
+        assert ledger.execute("SELECT tokens, state FROM gateway_calls").fetchall() == [(1000, "estimated")]
+
+
+@pytest.mark.parametrize("versions", ["", "/v1", "/v1/v1"])
+def test_an_address_works_whether_or_not_the_client_adds_its_own_version(site, upstream, versions):
+    url, headers = f"{site.gateway}claude{versions}/messages", {"x-api-key": site.token("sdk")}
+    assert "Hello there." in site.http.post(url, json=body(stream=False), headers=headers).text
 
 
 def test_nothing_of_the_caller_s_but_the_body_goes_upstream(site, upstream):

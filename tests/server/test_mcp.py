@@ -316,7 +316,7 @@ def test_behind_a_proxy_it_needs_execute_and_loads_the_sdk_only_then(tmp_path):
     arguments = "--ServerApp.authorizer_class=gatekeeper.ByHeader", "--ServerApp.allow_remote_access=True"
     with JupyterServer(tmp_path, *arguments, env={"PYTHONPROFILEIMPORTTIME": "1"}) as server:
         login = {"Authorization": f"Bearer {TOKEN}", "Host": "hub.example"}
-        server.api("GET", "tools")
+        server.api("GET", "health")
         refused = hello(server, **login)
         assert refused.status_code == 403 and "`execute`" in refused.text
         assert " mcp_types" not in server.log.read_text()

@@ -29,6 +29,8 @@ log = logging.getLogger(__name__)
 Send = Callable[[bytes], Awaitable[None]]
 # The caller is the judge of a reply: one that we can't read is passed on, and charged as unreported.
 _unreadable = functools.partial(suppress, Failure, LookupError, TypeError, AttributeError, ValueError)
+# We always ask for usage, whose chunk would trip a client that didn't, and so reads `choices[0]` of each.
+_CHOICELESS = re.compile(rb'^data:.*"choices": ?\[\].*\n', re.M)
 
 
 class Relay:
@@ -49,7 +51,7 @@ class Relay:
         }
         self._began, self._billable = time.time(), False
         self._all_seen = False
-        """The service has itself ended the reply, by finishing it or with an error."""
+        """The service has itself ended the reply, by finishing it, with an error, or before it began."""
         self._settling: asyncio.Future[None] | None = None
 
     def _scrubbed(self, data: bytes) -> bytes:
@@ -80,6 +82,8 @@ class Relay:
                 failure.__context__, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError
             )
             self._billable = answered or not (failure.status or unsent)
+            # As when the service has closed a connection that was kept alive.
+            self._all_seen |= not answered and not isinstance(failure.__context__, httpx.TimeoutException)
             raise self._refusal(failure) from None
         with _unreadable():
             self._reader.whole(codec.decode(whole))
@@ -103,7 +107,7 @@ class Relay:
             self._all_seen |= reader.complete and (reader.ended or bool(ending))
             if reader.ended:
                 await self.settle()
-            await stream(self._scrubbed(lines))
+            await stream(self._scrubbed(lines if self._request.wants_usage else _CHOICELESS.sub(b"", lines)))
 
         async with aclosing(chunks(response)) as source:
             async for chunk in source:

@@ -94,6 +94,7 @@ class Vetted:
     likely: int
     highest: int
     """Tokens in the prompt: no tokenizer makes more than one of a byte."""
+    wants_usage: bool = True
 
     def bounded(self, writer: Writer[Any], cap: int) -> bytes:
         """The body with this cap, in the field that the service heeds, and with usage asked for."""
@@ -110,7 +111,9 @@ class Vetted:
 
 def vet(api: str, raw: bytes) -> Vetted:
     try:
-        body = {k: v for k, v in codec.decode(raw).items() if v is not None and k not in _DROPPED}
+        body = codec.decode(raw)
+        wants_usage = api != "openai-chat" or bool((body.get("stream_options") or {}).get("include_usage"))
+        body = {k: v for k, v in body.items() if v is not None and k not in _DROPPED}
         body = {k: v for k, v in body.items() if (k, v) not in _HARMLESS.items()}
         caps = [body.pop(name) for name in _CAPS if name in body]
         counts = [*caps, body.get("thinking", {}).get("budget_tokens", 1)]
@@ -135,4 +138,4 @@ def vet(api: str, raw: bytes) -> Vetted:
         raise Refusal(400, "bad_request", f"The body isn't a JSON request in the protocol `{api}`.") from None
     highest = len(text) + sum(IMAGE_HIGHEST - len(image) for image in images)
     highest += TOOLS_PREAMBLE * bool(body.get("tools"))
-    return Vetted(body, min(caps, default=None), min(max(likely, 1), highest), highest)
+    return Vetted(body, min(caps, default=None), min(max(likely, 1), highest), highest, wants_usage)

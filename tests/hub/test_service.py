@@ -266,6 +266,22 @@ def test_a_reply_without_usage_is_charged_by_its_length_or_if_it_broke_off_by_it
     assert 1000 < spent(site, token) < 1400
 
 
+def test_a_connection_that_the_service_drops_unanswered_costs_only_the_prompt(site, upstream):
+    token = site.token("dropped", "tight")
+    upstream.script(Reply(reset=True))
+    assert call(site, token, stream=False).status_code == 502
+    assert spent(site, token) < 100
+
+
+def test_only_a_client_that_asks_for_usage_gets_the_chunk_without_choices(site, upstream):
+    token = site.token("plain")
+    for asked in (False, True):
+        lines = call(site, token, stream_options={"include_usage": asked}).text.splitlines()
+        chunks = [json.loads(line[5:]) for line in lines if line.startswith("data: {")]
+        assert all(chunk["choices"] for chunk in chunks) != asked
+    assert spent(site, token) == 30
+
+
 def test_a_gateway_that_is_shut_down_ends_its_calls_and_frees_nothing(site, upstream, tmp_path):
     token = site.token("interrupted", "tight")
     upstream.script(Reply(["Begun", Event()]))

@@ -115,14 +115,19 @@ class CallHandler(TokenHandler):
     def initialize(self, gateway: Gateway) -> None:
         super().initialize(gateway)
         self._body, self._streaming, self._gone = bytearray(), False, False
+        self._refusal: Refusal | None = None
 
     async def prepare(self) -> None:
-        await super().prepare()
+        try:
+            await super().prepare()
+        except Refusal as refusal:
+            # An answer before the body's end closes a connection that the Hub's proxy means to use again.
+            self._refusal = refusal
         # Past this Tornado hangs up, where `post` would have said why.
         self.request.connection.set_max_body_size(4 * MAX_REQUEST)  # type: ignore[union-attr]
 
     def data_received(self, chunk: bytes) -> None:
-        if len(self._body) <= MAX_REQUEST:
+        if not self._refusal and len(self._body) <= MAX_REQUEST:
             self._body += chunk
 
     def on_connection_close(self) -> None:
@@ -142,6 +147,8 @@ class CallHandler(TokenHandler):
                 await self.flush()
 
     async def post(self, provider: str, path: str) -> None:
+        if self._refusal:
+            raise self._refusal
         if len(self._body) > MAX_REQUEST:
             raise Refusal(413, "request_too_large", f"A request may hold {MAX_REQUEST // 10**6} MB at most.")
         gateway, api, raw = self.gateway, APIS[path], bytes(self._body)

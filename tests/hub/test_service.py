@@ -343,6 +343,10 @@ def test_a_large_image_is_relayed_and_a_request_past_the_limit_is_not(site, upst
     assert [showing(2_000_000), showing(32_000_000)] == [200, 413]
 
 
+def test_an_unknown_caller_is_told_so_however_long_its_request(site):
+    assert call(site, "expired", messages=[{"role": "user", "content": "a" * 5_000_000}]).status_code == 401
+
+
 def test_callers_models_rates_and_prices_are_checked(site, upstream):
     def code(response):
         return response.status_code, response.json()["error"]["code"]

@@ -50,7 +50,7 @@ async def _converse(reader, writer):
                 _reply(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1])))
             )
             await writer.drain()
-    except (asyncio.IncompleteReadError, ConnectionError):
+    except (asyncio.IncompleteReadError, ConnectionError, TypeError):  # The last is a request with no body.
         writer.close()
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.jupyter_server import JupyterServer, configure, isolated_environment
+from tests.programs import program
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("quick")
@@ -19,6 +20,13 @@ def pytest_configure(config):
     environ = isolated_environment(Path(home.name))
     os.environ.clear()
     os.environ.update(environ)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    for marker in item.iter_markers("needs"):
+        for name in marker.args:
+            program(name)
 
 
 @pytest.fixture(autouse=True)

@@ -36,7 +36,7 @@ _CAPABILITIES = types.ClientCapabilities(
 
 
 class _Protocol(LanguageServerProtocol):
-    def get_result_type(self, method: str) -> Any:  # type: ignore[override]
+    def get_result_type(self, method: str) -> Any:
         """lsprotocol fails on the notebook capabilities of real servers, so those stay untyped."""
         return None if method == types.INITIALIZE else super().get_result_type(method)
 

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import agent_ext
 from tests.jupyter_server import TOKEN, JupyterServer
+from tests.programs import program
 
 PATIENCE = 30_000
 BASE_URL = "/p/user/a%40b/named/"
@@ -30,10 +31,7 @@ expect.set_options(timeout=PATIENCE)
 
 
 def chromium_path():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    assert path, f"These tests need a browser on PATH: one of {', '.join(names)}."
-    return path
+    return program("chromium", "chromium-browser", "google-chrome")
 
 
 @contextmanager

@@ -147,7 +147,7 @@ def test_a_failed_prompt_says_why_and_escape_stops_the_model(lab, model, folder)
 
 
 def pick_completion_model(lab, name):
-    from_palette(lab, "Choose a Model for Inline Completion")
+    lab.page.evaluate("void jupyterapp.commands.execute('agent:completion-model')")
     lab.page.locator(".jp-Dialog select").select_option(name)
     with lab.page.expect_response(
         lambda response: response.request.method == "GET" and "assist" in response.url

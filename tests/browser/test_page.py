@@ -1,7 +1,6 @@
 """The stand-alone page, and the chat behind a proxy."""
 
 import re
-import shutil
 import socket
 import subprocess
 from threading import Event
@@ -13,6 +12,7 @@ from playwright.sync_api import expect
 from tests.browser.driver import BASE_URL, OFFLINE, Lab, chromium_path, open_page
 from tests.jupyter_server import TOKEN, JupyterServer, free_port, until
 from tests.model_server import Reply
+from tests.programs import program
 
 NGINX = """daemon off; master_process off; pid nginx.pid; events {{}}
 http {{
@@ -40,8 +40,9 @@ class Nginx:
         (directory / "nginx.conf").write_text(NGINX.format(port=self.port, upstream=upstream))
 
     def start(self):
-        program = shutil.which("nginx") or "/usr/sbin/nginx"
-        self.process = subprocess.Popen([program, "-p", self.directory, "-c", "nginx.conf", "-e", "stderr"])
+        self.process = subprocess.Popen(
+            [program("nginx"), "-p", self.directory, "-c", "nginx.conf", "-e", "stderr"]
+        )
         until(self._listens)
 
     def _listens(self):

@@ -9,6 +9,8 @@ from agent_ext.cli import main
 from tests.jupyter_server import configure
 from tests.model_server import Reply
 
+pytestmark = pytest.mark.needs("git")
+
 FINDING = {"file": "a.py", "cell": None, "line": 2, "severity": "high", "message": "It is \x9bwrong."}
 ANSWER = json.dumps({"summary": "One fault.", "findings": [FINDING]})
 

@@ -18,6 +18,8 @@ from agent_ext.computer.desktop import View
 from tests.faces import from_each_face
 from tests.jupyter_server import configure, until
 
+pytestmark = pytest.mark.needs("Xvfb", "openbox", "xclip")
+
 
 @pytest.fixture(autouse=True)
 def no_desktop_of_the_developers(monkeypatch, tmp_path):

@@ -10,6 +10,8 @@ from tests.engine.test_replay import write_notebook
 from tests.jupyter_server import KEY
 from tests.model_server import ModelServer
 
+pytestmark = pytest.mark.needs("git")
+
 SECRET = "zq7 confidential"
 RUN = "touch ran"
 

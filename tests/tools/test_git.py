@@ -16,6 +16,8 @@ from agent_ext.tools.git import git
 from agent_ext.workspace import Workspace
 from tests.model_server import Reply
 
+pytestmark = pytest.mark.needs("git")
+
 UNSEEN = [".env", "src/.keys/a", "private/db", "vault/a.txt", "src/b.pem"]
 READS = [
     *("status", "diff", "diff --cached HEAD~1", "log -p --all", "show", "show HEAD~1:a.txt", "blame a.txt"),

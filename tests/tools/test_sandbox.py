@@ -14,7 +14,7 @@ from agent_ext.tools import sandbox
 from agent_ext.tools.command import execute_command
 from agent_ext.workspace import Workspace
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="bubblewrap is for Linux")
+pytestmark = pytest.mark.needs("bwrap")
 
 
 @pytest.fixture

@@ -1,8 +1,6 @@
 """Real PostgreSQL and MariaDB servers, started here on loopback."""
 
-import glob
 import os
-import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager, suppress
@@ -16,17 +14,11 @@ import pytest
 from agent_ext.errors import ToolError
 from agent_ext.tools.database import db_query
 from tests.jupyter_server import free_port, until
+from tests.programs import program
 
 PASSWORD = "p@ss/w0rd#of-the-shop"
 # Neither server runs as root.
 ACCOUNT = {"user": 65534, "group": 65534, "extra_groups": []} if os.getuid() == 0 else {}
-
-
-def program(name):
-    places = [os.environ["PATH"], "/usr/sbin", *glob.glob("/usr/lib/postgresql/*/bin")]
-    if path := shutil.which(name, path=os.pathsep.join(places)):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 @contextmanager

@@ -22,6 +22,8 @@ from agent_ext.errors import ToolError
 from agent_ext.tools.web import browser
 from tests.model_server import Reply
 
+pytestmark = pytest.mark.needs("chromium")
+
 FORM = """<h1>Order</h1><form method=post action=/order><input name=who aria-label=Name>
 <select name=tea><option>black<option>green</select><button>Send</button></form>
 <div id=red style="width:30px;height:20px;background:red"></div>"""

@@ -30,6 +30,8 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
   }
 
   function onScroll() {
+    // A scroll event can arrive after the log was replaced.
+    if (!scroller.current) return;
     const { scrollTop, scrollHeight, clientHeight } = scroller.current;
     if (scrollHeight - scrollTop - clientHeight < NEAR_END) position.following = true;
     else if (scrollTop < position.top) position.following = false;

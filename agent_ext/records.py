@@ -1,7 +1,7 @@
 """What the store keeps."""
 
+import os
 import time
-import uuid
 from typing import Literal
 
 from msgspec import Struct, field
@@ -13,7 +13,7 @@ Status = Literal["done", "cancelled", "limit", "failed"]
 
 
 def new_id() -> str:
-    return uuid.uuid4().hex
+    return os.urandom(16).hex()
 
 
 class Session(Struct, frozen=True, kw_only=True):

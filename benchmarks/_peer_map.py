@@ -8,9 +8,9 @@ from agents import Agent, OpenAIChatCompletionsModel, Runner, set_tracing_disabl
 from openai import AsyncOpenAI
 
 
-async def main(url, rows):
+async def main(url, model, rows):
     set_tracing_disabled(True)
-    agent = Agent("map", model=OpenAIChatCompletionsModel("0-5", AsyncOpenAI(base_url=url, api_key="none")))
+    agent = Agent("map", model=OpenAIChatCompletionsModel(model, AsyncOpenAI(base_url=url, api_key="none")))
     waiting = iter(range(rows))
 
     async def work():
@@ -25,4 +25,4 @@ async def main(url, rows):
     print(rows / (time.perf_counter() - began))
 
 
-asyncio.run(main(sys.argv[1], int(sys.argv[2])))
+asyncio.run(main(sys.argv[1], sys.argv[2], int(sys.argv[3])))

@@ -25,24 +25,27 @@ def peer_python():
     return python
 
 
-def rate(home, rows):
+def rate(home, rows, deltas=5):
     began = time.perf_counter()
-    assert all(Agent("mock/0-5", workspace=home).map(rows, "Describe this row.", progress=False))
+    assert all(Agent(f"mock/0-{deltas}", workspace=home).map(rows, "Describe this row.", progress=False))
     return len(rows) / (time.perf_counter() - began)
 
 
 def main():
     python = peer_python()
     with provider() as (url, home):
-        for rows in (range(-1000, 0), range(ROWS), range(ROWS, 11 * ROWS)):
-            speed = rate(home, rows)
-            report(f"map, {len(rows):,} rows", speed, "/s")
-            report("  memory of the process after it", psutil.Process().memory_info().rss / 2**20, "MiB")
-            if len(rows) == ROWS:
-                peer = float(subprocess.check_output([python, "benchmarks/_peer_map.py", url, str(ROWS)]))
-                report("openai-agents, the same rows, storing nothing", peer, "/s")
-                report("  our time as a share of theirs", peer / speed, "", 0.5)
-                report("map, the same rows again, replayed", rate(home, rows), "/s")
+        for rows in (1_000, ROWS, 10 * ROWS):
+            rate(home, range(rows, 2 * rows))
+            report(f"Memory after a map of {rows:,} rows", psutil.Process().memory_info().rss / 2**20, "MiB")
+        time.sleep(5)
+        for deltas in (5, 50):
+            ours = rate(home, range(-ROWS, 0), deltas)
+            peer = [python, "benchmarks/_peer_map.py", url, f"0-{deltas}", str(ROWS)]
+            theirs = float(subprocess.check_output(peer))
+            report(f"map, replies of {deltas} deltas", ours, "/s")
+            report("  openai-agents, storing nothing", theirs, "/s")
+            report("  our time as a share of theirs", theirs / ours, "", 0.5)
+        report("map, the same rows again, replayed", rate(home, range(-ROWS, 0)), "/s")
 
 
 if __name__ == "__main__":

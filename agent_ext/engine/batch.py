@@ -14,7 +14,7 @@ from ..api import MAX_MESSAGE, Prompt
 from ..errors import BadRequest
 from ..interfaces import Store
 from ..messages import Message, Usage
-from ..records import CachedStep, Entry, Record, Session
+from ..records import CachedStep, Entry, Record, Session, new_id
 from .conversation import Conversation
 from .core import Engine
 from .host import Place
@@ -26,12 +26,37 @@ SAME_FAILURES = 20
 THROTTLED_TRIES = 5
 
 
+class _Ledger:
+    """Stores the rows that finish together in one write, with one entry for what each model cost."""
+
+    def __init__(self, store: Store, session_id: str) -> None:
+        self._store, self._session_id = store, session_id
+        self._cached: list[CachedStep] = []
+        self._spent: dict[str, Usage] = {}
+        self._next: asyncio.Task[None] | None = None
+        self._writing = asyncio.Lock()
+
+    def spend(self, model: str, usage: Usage) -> None:
+        self._spent[model] = self._spent.get(model, Usage()) + usage
+
+    async def keep(self, cached: list[CachedStep]) -> None:
+        self._cached += cached
+        if self._cached or self._spent:
+            self._next = self._next or asyncio.create_task(self._write())
+            await asyncio.shield(self._next)
+
+    async def _write(self) -> None:
+        async with self._writing:
+            cached, spent, self._cached, self._spent, self._next = self._cached, self._spent, [], {}, None
+            said = (Message("assistant", "", model=model, usage=usage) for model, usage in spent.items())
+            await self._store.write(*cached, *(Entry(self._session_id, new_id(), 1, one) for one in said))
+
+
 class _RowStore:
     """Of a row, only the cached replies and their usage are stored."""
 
-    def __init__(self, store: Store, is_cached: Callable[[str], bool]) -> None:
-        self._store, self._is_cached = store, is_cached
-        self._spent: list[Entry] = []
+    def __init__(self, store: Store, ledger: _Ledger, is_cached: Callable[[str], bool]) -> None:
+        self._store, self._ledger, self._is_cached = store, ledger, is_cached
         self._begun = False
 
     async def steps(
@@ -45,14 +70,10 @@ class _RowStore:
 
     async def write(self, *records: Record) -> None:
         for record in records:
-            if isinstance(record, Entry) and (said := record.message).usage:
-                self._spent.append(
-                    replace(record, message=Message("assistant", "", model=said.model, usage=said.usage))
-                )
-        is_end = not any(isinstance(record, Entry) for record in records)
-        kept: list[Record] = [*self._spent, *(r for r in records if isinstance(r, CachedStep))]
-        if is_end and kept:
-            await self._store.write(*kept)
+            if isinstance(record, Entry) and record.message.usage:
+                self._ledger.spend(record.message.model, record.message.usage)
+        if not any(isinstance(record, Entry) for record in records):
+            await self._ledger.keep([record for record in records if isinstance(record, CachedStep)])
 
 
 class _RowRun(Run):
@@ -117,6 +138,7 @@ class Batch:
         self._setup, self._store = self._engine.setup, self._engine.store
         if self._setup.settings.privacy or self._parts.private:
             raise BadRequest("`map` sends each row to the model, which privacy mode forbids.")
+        self._ledger = _Ledger(self._store, self._session.id)
         self._is_cached = await self._store.openings(self._session.workspace)
         running: set[asyncio.Task[None]] = set()
 
@@ -158,7 +180,9 @@ class Batch:
             )
         parts, spent = dataclasses.replace(self._parts, row=row), Usage()
         for _ in range(THROTTLED_TRIES):
-            conversation = Conversation(self._session, cast(Store, _RowStore(self._store, self._is_cached)))
+            conversation = Conversation(
+                self._session, cast(Store, _RowStore(self._store, self._ledger, self._is_cached))
+            )
             conversation.grants, conversation.state = self._grants, self._state
             job = Job(self._setup, self._engine.host, conversation, self._prompt, Place(), parts)
             job.run = run = _RowRun(self._session.id)

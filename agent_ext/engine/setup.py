@@ -1,6 +1,7 @@
 """Everything that follows from the settings. A change to them makes a new one."""
 
 import difflib
+import functools
 import os
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
@@ -60,6 +61,7 @@ class Setup:
         self.ledger = Ledger(self.settings.data_dir)
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]
+        self._workspace_at = functools.lru_cache(maxsize=32)(self._new_workspace)
         self._protected = tuple(Path(os.path.realpath(path)) for path in own)
 
     @property
@@ -67,17 +69,22 @@ class Setup:
         tools, enabled = plugins.active().tools, self.settings.tools.enabled
         return tools if enabled is None else {name: tool for name, tool in tools.items() if name in enabled}
 
+    def _new_workspace(self, root: str) -> Workspace:
+        return Workspace.at(Path(root), self._protected)
+
     async def close(self) -> None:
         await self.catalog.close()
         if self.embedder:
             await self.embedder.close()
 
     def workspace(self, root: str) -> Workspace:
-        if Path(root) == self.workspaces.outputs(Path(root).name):
-            os.makedirs(root, 0o700, exist_ok=True)
         if not os.path.isdir(root):
-            raise BadRequest(f"The workspace {root} no longer exists. Restore it, or start a new session.")
-        return Workspace.at(Path(root), self._protected)
+            if Path(root) != self.workspaces.outputs(Path(root).name):
+                raise BadRequest(
+                    f"The workspace {root} no longer exists. Restore it, or start a new session."
+                )
+            os.makedirs(root, 0o700, exist_ok=True)
+        return self._workspace_at(root)
 
     def scope(self, name: str | None) -> Scope:
         if name and name not in SCOPES:

@@ -48,6 +48,9 @@ class Window:
 
     async def fit(self, model: Model, stretch: Stretch, overflowed: bool) -> Message | None:
         messages = self.job.conversation.messages
+        # With no known window, only the service can say what is too long.
+        if not (model.context_window or overflowed):
+            return None
         if stretch.id not in self._overheads:
             self._overheads[stretch.id] = trimming.overhead(stretch)
         fixed, used = self._overheads[stretch.id], size(messages)

@@ -1,6 +1,7 @@
 """Who did what to which target, on whose decision, and how it went. Content stays in the session."""
 
 import asyncio
+import functools
 import getpass
 import os
 import time
@@ -27,6 +28,7 @@ class AuditSink(Protocol):
         """If this raises before a call that changes or sends anything, the call is not made."""
 
 
+@functools.cache
 def user() -> str:
     with suppress(OSError, KeyError):
         return os.environ.get("JUPYTERHUB_USER") or getpass.getuser()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import functools
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -35,6 +36,13 @@ class _Route:
     connect: Callable[[], httpx.AsyncHTTPTransport]
     proxied: bool
     idle: list[httpx.AsyncHTTPTransport] = field(default_factory=list)
+
+
+@functools.lru_cache(maxsize=32)
+def _parsed(url: str) -> httpx.URL:
+    import httpx
+
+    return httpx.URL(url)
 
 
 def chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
@@ -92,7 +100,7 @@ class Connections:
         try:
             request = httpx.Request(
                 "GET" if body is None else "POST",
-                url,
+                _parsed(url),
                 headers={**usual, **(endpoint.headers if headers is None else headers)},
                 content=body,
                 extensions={"timeout": timeout},

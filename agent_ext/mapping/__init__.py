@@ -23,6 +23,7 @@ from .progress import Progress
 from .tables import Table
 
 MAX_CONCURRENCY = 1000
+CACHED_WIDTH = 128
 _PENDING: Any = object()
 
 
@@ -55,18 +56,27 @@ class Mapping:
         return self._result()
 
     def _work(self, session: Session, executor: cluster.Executor | None, tick: Callable[[], None]) -> None:
-        def here(prompt: Prompt, tally: Tally, done: Callable[[int, AgentEnd], None]) -> None:
-            batch = Batch(self.client.engine, session, prompt, self.parts, self.concurrency, self.state)
+        def here(prompt: Prompt, width: int, tally: Tally, done: Callable[[int, AgentEnd], None]) -> None:
+            batch = Batch(self.client.engine, session, prompt, self.parts, width, self.state)
             self._wait(batch.run(self._pending(), tally, done), tick)
 
-        if executor is None or self.prompt.replay == "strict":
-            return here(self.prompt, self.tally, self._finish)
-        if self.prompt.replay == "on":
+        def if_cached(index: int, end: AgentEnd) -> None:
+            if not end.error:
+                self._finish(index, end)
+
+        # Cached rows cost the service nothing, and many at a time share one query. Rows with tools act even
+        # when they replay, so they keep to `concurrency`.
+        acts = bool(self.prompt.tools or self.parts.tools)
+        if self.prompt.replay in ("on", "strict") and (executor or not acts):
+            misses = _Misses(patience=len(self.table) if executor else CACHED_WIDTH)
             here(
                 replace(self.prompt, replay="only"),
-                _Untiring(),
-                lambda n, end: None if end.error else self._finish(n, end),
+                self.concurrency if acts else CACHED_WIDTH,
+                misses,
+                if_cached,
             )
+        if executor is None or self.prompt.replay == "strict":
+            return here(self.prompt, self.concurrency, self.tally, self._finish)
         work = cluster.Work(session, self.prompt, self.parts, min(cluster.WIDTH, self.concurrency))
         return cluster.spread(
             self.client, executor, work, self.concurrency, self._pending(), self.tally, self._finish, tick
@@ -125,8 +135,14 @@ class Mapping:
         return self.table.holding(outputs, schemas.fields(self.output))
 
 
-class _Untiring(Tally):
-    """For the pass that only reads the cache, in which a miss is no failure."""
+@dataclass
+class _Misses(Tally):
+    """For the pass that only reads the cache, which ends where the cached rows seem to."""
+
+    patience: int = 0
+    _missed: int = 0
 
     def add(self, end: AgentEnd) -> None:
-        pass
+        self._missed = self._missed + 1 if end.error else 0
+        if self._missed > self.patience:
+            self.stopped = "The rest is not cached."

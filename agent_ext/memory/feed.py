@@ -37,6 +37,8 @@ class Slice:
     erased: list[str]
     workspaces: dict[str, str]
     entries: dict[int, Entry]
+    last: bool = False
+    """Nothing was newer when it was read."""
 
 
 def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
@@ -60,7 +62,7 @@ def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
         f"SELECT id, workspace FROM sessions WHERE {between} OR id IN (SELECT unnest(?::VARCHAR[]))",
         [list({entry.session_id for entry in entries.values()})],
     ).fetchall()
-    return Slice(start, Mark(database, end), erased, dict(workspaces), entries)
+    return Slice(start, Mark(database, end), erased, dict(workspaces), entries, last=end == newest)
 
 
 def entries(db: DuckDBPyConnection, numbers: Collection[int]) -> dict[int, Entry]:

@@ -53,6 +53,9 @@ class Recall:
                 await self._read(lambda db: None)  # The store makes the directory.
             while news := await self._read(partial(feed.after, start=await self._use(index.mark))):
                 await self._use(index.apply, news)
+                # A run that keeps writing would otherwise be chased, and slowed, for as long as it lasts.
+                if news.last and await self._use(index.mark) == news.end:
+                    return
 
     async def vacuum(self) -> None:
         await self.catch_up()

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from .recall import Recall
 
 T = TypeVar("T")
+_Steps = dict[tuple[str, str], list[CachedStep]]
 
 INDEX = "search.sqlite"
 BULK = 5_000
@@ -44,7 +45,7 @@ class DuckStore:
         self._directory = Path(data_dir).absolute()
         self._patience = patience
         self._open: _OpenStore | None = None
-        self._lookup: tuple[set[int], asyncio.Task[list[CachedStep]]] | None = None
+        self._lookup: tuple[set[int], asyncio.Task[_Steps]] | None = None
         self._unindexed = 0
         self._no_wiki: dict[str, object] = {}
         """Workspaces found to have none, each with the journal's `sessions` of that moment."""
@@ -107,16 +108,18 @@ class DuckStore:
             keys: set[int] = set()
             self._lookup = keys, asyncio.create_task(self._look_up(keys))
         self._lookup[0].add(rows.step_number(workspace, key))
-        found = await asyncio.shield(self._lookup[1])
-        return [cached for cached in found if cached.workspace == workspace and cached.step.key == key]
+        return (await asyncio.shield(self._lookup[1])).get((workspace, key), [])
 
     async def openings(self, workspace: str) -> Callable[[str], bool]:
         numbers = await self._read(lambda db: rows.keys_after(db, rows.step_number(workspace, "")))
         return lambda key: rows.step_number(workspace, key) in numbers
 
-    async def _look_up(self, keys: set[int]) -> list[CachedStep]:
+    async def _look_up(self, keys: set[int]) -> _Steps:
         self._lookup = None
-        return await self._read(lambda db: rows.steps(db, keys))
+        found: _Steps = {}
+        for cached in await self._read(lambda db: rows.steps(db, keys)):
+            found.setdefault((cached.workspace, cached.step.key), []).append(cached)
+        return found
 
     async def facts(self, workspace: str) -> list[Fact]:
         # Every new session asks, and should not wait for the database to open only to hear of nothing.

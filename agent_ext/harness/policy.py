@@ -196,6 +196,7 @@ SCOPES = {
         "Full access: nothing asks first",
         full_access,
         (*_READING, "write", "execute"),
-        confirmation="In the computer_use scope the agent runs code and commands without asking.",
+        confirmation="In the computer_use scope the agent runs code and commands without asking, "
+        "and can see the screen and use the mouse, keyboard and clipboard.",
     ),
 }

@@ -1,4 +1,4 @@
-"""Entry points, from the Python environment and from `plugins install`, and never from a workspace."""
+"""Entry points, from the environment, PYTHONPATH and `plugins install`, never the current directory."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from importlib.machinery import PathFinder
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -44,7 +44,13 @@ def installed(settings: Settings) -> list[Path]:
 
 def sites() -> list[str]:
     """Not all of `sys.path`: Python puts a notebook's or a script's own directory there."""
-    return [p for p in sys.path if p.endswith(("site-packages", "dist-packages")) and os.path.isabs(p)]
+    # A relative or empty entry of PYTHONPATH would mean whichever directory the program starts in.
+    named = {os.path.normpath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
+    return [
+        p
+        for p in sys.path
+        if os.path.isabs(p) and (p in named or p.endswith(("site-packages", "dist-packages")))
+    ]
 
 
 def fingerprint(settings: Settings) -> object:
@@ -84,7 +90,7 @@ class Found:
             if any(other.name == self.plugin.name and not other.problem for other in earlier):
                 raise ConfigError("another plugin has that name.")
             return admit(read(self.plugin, self._module(checksum)), earlier, commands)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # On this thread, even an interrupt is the plugin's own doing.
             why = str(error) if isinstance(error, AgentError) else f"{type(error).__name__}: {error}"
             return replace(self.plugin, problem=why)
 
@@ -98,8 +104,8 @@ class Found:
             # Last, so that it can stand in for none of the environment's packages.
             sys.path.append(str(self.place))
         spec = importlib.util.find_spec(top)
-        own = PathFinder.find_spec(top, [str(self.place)])
-        if spec and spec.origin != (own and own.origin) and not self._is_its_source(spec.origin):
+        own = PathFinder.find_spec(top, [str(self.place), *sites()])
+        if spec and _file(spec) != _file(own) and not self._is_its_source(spec.origin):
             raise ConfigError(f"{spec.origin} would be imported in its place. Rename that.")
         _imported[top] = build
         return importlib.import_module(self.plugin.module)
@@ -110,6 +116,10 @@ class Found:
         inside = unquote(source.get("url", "")).rstrip("/") + "/"
         editable = source.get("dir_info", {}).get("editable")
         return bool(origin and editable and unquote(Path(origin).as_uri()).startswith(inside))
+
+
+def _file(spec: ModuleSpec | None) -> str | None:
+    return os.path.realpath(spec.origin) if spec and spec.origin else None
 
 
 def entry_points(settings: Settings) -> Iterator[Found]:

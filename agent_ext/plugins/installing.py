@@ -3,6 +3,7 @@
 import hashlib
 import io
 import re
+import shutil
 import stat
 import sys
 import tempfile
@@ -86,11 +87,11 @@ def _staging(settings: Settings) -> Iterator[Path]:
     folder = finding.folder(settings)
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)
-    with (
-        FileLock(folder / ".lock"),
-        tempfile.TemporaryDirectory(prefix=".stage-", dir=folder, ignore_cleanup_errors=True) as stage,
-    ):
-        yield Path(stage)
+    with FileLock(folder / ".lock"):
+        for left_by_a_kill in folder.glob(".stage-*"):
+            shutil.rmtree(left_by_a_kill, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=".stage-", dir=folder, ignore_cleanup_errors=True) as stage:
+            yield Path(stage)
 
 
 def _swap(stage: Path, place: Path) -> None:

@@ -105,6 +105,13 @@ def test_a_replacement_that_fails_at_the_last_step_is_rolled_back(shop, capsys, 
     assert "was not installed" in refusal(capsys, "install", "one")
 
 
+def test_what_a_killed_install_left_is_cleared_by_the_next(shop):
+    folder = finding.folder(config_files.load())
+    (folder / ".stage-killed" / "new").mkdir(parents=True)
+    shop.install("one")
+    assert {path.name for path in folder.iterdir()} - {".lock"} == {"one"}
+
+
 def test_an_index_on_the_web_serves_wheels_and_cannot_name_local_files(shop, capsys):
     shop.offer("one", shop.wheel("one"))
     shop.offer("two", shop.wheel("two"), url=(shop.folder / "two.whl").as_uri())

@@ -1,4 +1,5 @@
 import io
+import os
 import subprocess
 import sys
 import zipfile
@@ -78,6 +79,7 @@ async def watch(context, action, execute):
     [
         ("import not_there", "No module named 'not_there'"),
         ("raise SystemExit(3)", "SystemExit"),
+        ("import asyncio\nraise asyncio.CancelledError", "CancelledError"),
         ("@tool\ndef odd(x: 'Nowhere'): ...", "Nowhere"),
         ("@tool\ndef read_file(): ...", "already is a tool `read_file`"),
         ("@tool\ndef mcp__a__b(): ...", "a name that fits"),
@@ -122,6 +124,17 @@ def test_entry_points_come_from_the_environment_and_not_from_the_current_directo
     sys.path[:0] = ["", str(shop.folder), str(site)]
     assert "imported in its place" in problems(agent)
     assert [name for name in sys.modules if name.startswith("plug_")] == ["plug_pipped"]
+
+
+def test_an_absolute_pythonpath_entry_is_searched_also_through_a_link(shop, agent, monkeypatch):
+    for name, place in (("local", shop.folder), ("named", shop.folder / "real")):
+        zipfile.ZipFile(io.BytesIO(shop.wheel(name, PING))).extractall(place)
+    (link := shop.folder / "link").symlink_to("real")
+    monkeypatch.chdir(shop.folder)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(["", ".", f"{link}{os.sep}"]))
+    sys.path[:0] = [str(shop.folder), str(link)]
+    assert agent.call("ping").text == "pong"
+    assert [name for name in sys.modules if name.startswith("plug_")] == ["plug_named"]
 
 
 def test_a_plugins_settings_are_checked_and_its_keys_redacted(shop, agent):

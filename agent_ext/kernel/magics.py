@@ -170,6 +170,7 @@ _Stopped.__name__ = "KeyboardInterrupt"
 
 
 def load_ipython_extension(shell: Any) -> None:
-    shell.register_magic_function(Magic(shell).agent, "line_cell", "agent")
+    """The server loads this module by its own name, so that `%load_ext agent_ext` prints nothing there."""
     if syntax.protect not in shell.input_transformers_cleanup:
+        shell.register_magic_function(Magic(shell).agent, "line_cell", "agent")
         shell.input_transformers_cleanup.insert(0, syntax.protect)

@@ -257,3 +257,7 @@ def test_a_key_in_the_agents_code_is_absent_from_the_saved_output(model, kernel,
     cell = kernel.run(f"%agent {flag} go", answers=["y"])
     assert last(model, "tool") == str(len(KEY)) and KEY not in json.dumps(cell.outputs)
     assert cell.markdown.count("len(") == 1
+
+
+def test_loading_the_magics_again_prints_nothing_that_nbval_would_miss(kernel):
+    assert kernel.run("%load_ext agent_ext").outputs == []

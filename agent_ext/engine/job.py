@@ -114,7 +114,9 @@ class Job:
     ) -> AsyncIterator[Kernel]:
         python = notebook.speaks == "python"
         name = "" if python and notebook.kernel in ("", "python3") else notebook.kernel or notebook.speaks
-        kernel = ScratchKernel(directory, {**os.environ, **environ}, name, ["--ext=agent_ext.kernel.magics"] * python)
+        kernel = ScratchKernel(
+            directory, {**os.environ, **environ}, name, ["--ext=agent_ext.kernel.magics"] * python
+        )
         try:
             yield kernel
         finally:

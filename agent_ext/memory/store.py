@@ -45,6 +45,7 @@ class DuckStore:
         self._directory = Path(data_dir).absolute()
         self._patience = patience
         self._open: _OpenStore | None = None
+        self._looking = asyncio.Lock()
         self._lookup: tuple[set[int], asyncio.Task[_Steps]] | None = None
         self._unindexed = 0
         self._no_wiki: dict[str, object] = {}
@@ -115,10 +116,12 @@ class DuckStore:
         return lambda key: rows.step_number(workspace, key) in numbers
 
     async def _look_up(self, keys: set[int]) -> _Steps:
-        self._lookup = None
         found: _Steps = {}
-        for cached in await self._read(lambda db: rows.steps(db, keys)):
-            found.setdefault((cached.workspace, cached.step.key), []).append(cached)
+        # Keys gather for as long as the query before this one takes.
+        async with self._looking:
+            self._lookup = None
+            for cached in await self._read(lambda db: rows.steps(db, keys)):
+                found.setdefault((cached.workspace, cached.step.key), []).append(cached)
         return found
 
     async def facts(self, workspace: str) -> list[Fact]:

@@ -66,7 +66,10 @@ class AgentExtension(ExtensionApp):
                 and any(re.fullmatch(r"ipykernel(_launcher)?", word) for word in spec.argv)
                 and self._magics()
             ):
-                launch["extra_arguments"] = [*launch.get("extra_arguments", []), "--ext=agent_ext.kernel.magics"]
+                launch["extra_arguments"] = [
+                    *launch.get("extra_arguments", []),
+                    "--ext=agent_ext.kernel.magics",
+                ]
             return prepared
 
         kernels.pre_start_kernel = pre_start_kernel

@@ -26,6 +26,7 @@ def last(model, role):
 
 @pytest.fixture(scope="module")
 def kept(shared_server):
+    shared_server.configure(None)
     with shared_server.open("magics/work.ipynb") as notebook:
         yield notebook
 

@@ -9,7 +9,7 @@ import msgspec
 
 from ..errors import BadRequest, RowError
 from ..messages import Json, well_formed
-from ..tooling import as_result
+from ..values import as_result
 
 _CHUNK = 500
 _POLARS_TYPES = (bytes, date, datetime, time, timedelta, Decimal)

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import sys
 
@@ -37,8 +38,12 @@ def agent(tmp_path, model, asked):
 
 
 def servers():
-    children = psutil.Process().children()
-    return [p for p in children if p.status() != "zombie" and {"pylsp", "server"} & set(p.cmdline())]
+    running = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if child.status() != "zombie" and {"pylsp", "server"} & set(child.cmdline()):
+                running.append(child)
+    return running
 
 
 def test_files_are_checked_searched_and_watched_by_one_approved_server(agent, tmp_path, asked, settings):

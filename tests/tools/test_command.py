@@ -15,8 +15,9 @@ from agent_ext.tools.command import execute_command
 
 PYTHON = shlex.quote(sys.executable)
 # A plain child, one in a session of its own with no environment, and a daemon.
+# Each writes its id in one piece, as an unbuffered `print` would let two ids run together.
 FAMILY = f"""
-away="import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(100)"
+away="import os, time; os.setsid(); os.write(1, b'%d ' % os.getpid() + bytes([10])); time.sleep(100)"
 sleep 100 & echo $!
 env -i {PYTHON} -S -c "$away" &
 ({PYTHON} -S -c "$away" &)

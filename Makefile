@@ -4,7 +4,7 @@ export PATH := $(abspath $(VENV))/node:$(abspath $(VENV))/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip
 FRONT_END := $(shell find labextension -name node_modules -prune -o -name lib -prune -o -type f ! -name '*.tsbuildinfo' -print)
 
-.PHONY: lab hub test lint test-install test-ollama bench
+.PHONY: lab hub test lint test-install test-ollama bench soak
 
 lab: $(VENV)/installed
 	jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) --ServerApp.root_dir=notebooks notebooks/01-first-steps.ipynb $(ARGS)
@@ -29,6 +29,9 @@ test-install: $(VENV)/developed
 test-ollama: $(VENV)/developed
 	$(PIP) install --quiet huggingface-hub
 	pytest -m ollama tests/test_ollama.py
+
+soak: $(VENV)/developed
+	pytest --soak --timeout 1800 -rP --show-capture=stdout tests/faults $(ARGS)
 
 bench: $(VENV)/developed
 	set -e; for name in loop server mapping panel notebooks wiki "memory scale" "memory vectors" gateway; do \

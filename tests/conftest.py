@@ -12,6 +12,10 @@ settings.register_profile("quick", derandomize=True, deadline=None, max_examples
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--soak", action="store_true", help="run the fault tests at their full counts")
+
+
 def pytest_configure(config):
     """nbval's kernels take no fixtures, and must not find the developer's own model or memory either."""
     # The shared engine's upkeep may still be writing there.
@@ -39,6 +43,12 @@ def home(tmp_path_factory, monkeypatch):
     for name in environ.keys() - {"PYTEST_CURRENT_TEST"}:
         monkeypatch.setenv(name, environ[name])
     return home
+
+
+@pytest.fixture(scope="session")
+def soak(request):
+    """Whether the fault tests run at their full counts, as `make soak` asks, or at a few cases each."""
+    return request.config.getoption("--soak")
 
 
 @pytest.fixture

@@ -64,6 +64,9 @@ def until(condition, seconds=60):
 class JupyterServer:
     """`module` is `jupyter_server`, `jupyterlab` or `notebook`."""
 
+    ready = "api/status"
+    """The page that answers once it is up."""
+
     def __init__(
         self, home, *arguments, module="jupyter_server", base_url="/", env=(), python=sys.executable
     ):
@@ -105,7 +108,7 @@ class JupyterServer:
     def _is_up(self):
         assert self.process.poll() is None, self.log.read_text()
         try:
-            return self.http.get("api/status").is_success
+            return self.http.get(self.ready).is_success
         except httpx.TransportError:
             return False
 

@@ -22,14 +22,14 @@ async def list_workspaces(engine: Engine) -> api.NamedWorkspaces:
     return api.NamedWorkspaces(engine.setup.workspaces.named.read(), engine.setup.settings.outside_workspaces)
 
 
-@route("POST", "workspaces", "execute")
+@route("POST", "workspaces")
 async def add_workspace(engine: Engine, body: api.NamedWorkspace) -> api.NamedWorkspace:
     """Name a directory, which may lie outside the server's root, or change its tools."""
     (await engine.ready()).offer(SCOPES["coding"], body.tools)
     return await engine.setup.workspaces.add(body)
 
 
-@route("DELETE", "workspaces/{name}", "execute")
+@route("DELETE", "workspaces/{name}")
 async def remove_workspace(engine: Engine, name: str) -> None:
     """Forget a workspace's name and tools. Its files and sessions stay."""
     await engine.setup.workspaces.remove(name)

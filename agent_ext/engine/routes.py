@@ -21,7 +21,8 @@ from .commands import available, templates_of
 from .conversation import in_view
 from .core import Engine
 from .job import Parts
-from .routing import Stream, find, openapi, route
+from .openapi import document
+from .routing import BodyLimit, Stream, find, route
 from .runs import Run
 
 __all__ = ["Stream", "find"]
@@ -33,7 +34,7 @@ UNFINISHED = "This turn has not finished: its process was stopped, or another pr
 @route("GET", "openapi.json", "read")
 async def describe(engine: Engine) -> Json:
     """This document."""
-    return await asyncio.to_thread(openapi)
+    return await asyncio.to_thread(document)
 
 
 @route("GET", "health", "read")
@@ -49,14 +50,14 @@ async def providers(engine: Engine) -> api.Providers:
     return await engine.setup.catalog.view()
 
 
-@route("POST", "providers", "execute")
+@route("POST", "providers")
 async def set_up_provider(engine: Engine, body: api.ProviderSetup) -> api.Providers:
     """Test a provider's key, and store it for this user if it works."""
     await engine.setup.catalog.set_up(body)
     return await providers(engine)
 
 
-@route("POST", "providers/ollama/pull", "execute")
+@route("POST", "providers/ollama/pull")
 async def pull_model(engine: Engine, body: api.Pull) -> api.Started:
     """Pull a model into Ollama, as a run that reports `tool_progress`."""
     catalog, run = engine.setup.catalog, Run("")
@@ -119,7 +120,7 @@ async def list_sessions(
     return api.Sessions(await engine.store.sessions(workspace=directory, search=q, limit=limit))
 
 
-@route("POST", "sessions", "execute")
+@route("POST", "sessions")
 async def create_session(engine: Engine, body: api.NewSession) -> Session:
     """Begin a session in a workspace: a path under the server's root, absolute or relative."""
     return await engine.create_session(body)
@@ -162,7 +163,7 @@ def _shown(message: Message, turn: Turn) -> Json:
     return fields | {"turn_id": turn.id}
 
 
-@route("PATCH", "sessions/{id}", "execute")
+@route("PATCH", "sessions/{id}")
 async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Session:
     """Rename a session, or pick its model, scope, tools or workspace."""
     fields = {name: value for name, value in asdict(body).items() if value is not msgspec.UNSET}
@@ -195,7 +196,7 @@ async def delete_session(engine: Engine, id: str) -> None:
     await engine.delete_session(id)
 
 
-@route("POST", "sessions/{id}/chat", "execute")
+@route("POST", "sessions/{id}/chat")
 async def chat(engine: Engine, id: str, body: api.Prompt, stream: bool = False) -> api.Result | Stream:
     """Send a message, and get the result, or the events with `stream=true`.
 
@@ -207,7 +208,7 @@ async def chat(engine: Engine, id: str, body: api.Prompt, stream: bool = False) 
     return Stream(run, owned=body.caller is not None) if stream else await run.result()
 
 
-@route("POST", "sessions/{id}/runs", "execute")
+@route("POST", "sessions/{id}/runs")
 async def start_run(engine: Engine, id: str, body: api.Prompt) -> api.Started:
     """Send a message, and return at once. A message sent mid-run steers that run."""
     return api.Started((await engine.start(id, body)).id)
@@ -219,7 +220,11 @@ async def upload_limit(engine: Engine) -> api.UploadLimit:
     return api.UploadLimit(engine.setup.settings.limits.attachment_bytes)
 
 
-@route("POST", "uploads", "execute")
+def _attachment_limit(engine: Engine) -> BodyLimit:
+    return BodyLimit(engine.setup.settings.limits.attachment_bytes, "limits.attachment_bytes")
+
+
+@route("POST", "uploads", limit=_attachment_limit)
 async def upload(engine: Engine, name: api.Name, body: bytes) -> api.Upload:
     """Read a file, sent as the raw body, and get its id for a message's `attachments`."""
     return await engine.setup.uploads.add(name, body)
@@ -247,7 +252,7 @@ async def follow_run(engine: Engine, id: str, after: Count = 0) -> Stream:
     return Stream(engine.run(id), after)
 
 
-@route("POST", "runs/{id}/cancel", "execute")
+@route("POST", "runs/{id}/cancel")
 async def cancel_run(engine: Engine, id: str) -> api.Result:
     """Stop a run: its provider's stream, its tool and its code in the kernel."""
     run = engine.run(id)
@@ -255,13 +260,13 @@ async def cancel_run(engine: Engine, id: str) -> api.Result:
     return await run.result()
 
 
-@route("POST", "requests/{id}", "execute")
+@route("POST", "requests/{id}")
 async def answer_request(engine: Engine, id: str, body: events.Answer) -> None:
     """Answer a `request` event. Only the first answer counts."""
     engine.answer(id, body)
 
 
-@route("GET", "mentions", "execute")
+@route("GET", "mentions")
 async def list_mentions(
     engine: Engine,
     q: api.Name = "",

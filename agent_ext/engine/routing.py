@@ -6,18 +6,17 @@ import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any, Literal, TypeVar
 from urllib.parse import unquote
 
 import msgspec
 
-from .. import __version__
 from ..errors import BadRequest, NotFound
-from ..events import AnyEvent
 from ..messages import Json
+from .core import Engine
 from .runs import Run
 
+MAX_JSON = 32_000_000
 Permission = Literal["read", "write", "execute"]
 Function = TypeVar("Function", bound=Callable[..., Awaitable[Any]])
 
@@ -32,6 +31,25 @@ class Stream:
     """The reader runs the agent's code, so the run can't go on without it."""
 
 
+class Problem(msgspec.Struct):
+    message: str
+    error: str = ""
+    """The kind, such as `NotFound`. Jupyter's own refusals have none."""
+
+
+@dataclass(frozen=True)
+class BodyLimit:
+    most: int = MAX_JSON
+    name: str = "the limit for JSON"
+
+    def refusal(self, size: int) -> BadRequest:
+        return BadRequest(f"The body is too large: it has {size:,} bytes, and {self.name} is {self.most:,}.")
+
+
+class WrongMethod(BadRequest):
+    status = 405
+
+
 @dataclass(frozen=True)
 class Route:
     """The function takes the engine, then path and query parameters by name, and the JSON as `body`."""
@@ -40,6 +58,7 @@ class Route:
     path: str
     permission: Permission
     function: Callable[..., Awaitable[Any]]
+    limit: Callable[[Engine], BodyLimit]
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
@@ -52,11 +71,8 @@ class Route:
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
-        return [
-            p
-            for p in inspect.signature(self.function).parameters.values()
-            if p.name not in ("engine", "body")
-        ]
+        parameters = inspect.signature(self.function).parameters
+        return [parameter for name, parameter in parameters.items() if name not in ("engine", "body")]
 
     def arguments(self, path: str, query: Mapping[str, str], body: bytes) -> Json:
         match = self.pattern.fullmatch(path)
@@ -81,89 +97,25 @@ class Route:
 ROUTES: list[Route] = []
 
 
-def route(method: str, path: str, permission: Permission = "execute") -> Callable[[Function], Function]:
+def route(
+    method: str,
+    path: str,
+    permission: Permission = "execute",
+    limit: Callable[[Engine], BodyLimit] = lambda engine: BodyLimit(),
+) -> Callable[[Function], Function]:
     """Sessions, memory and files are private: `read`, which a collaborator may have, opens none of them."""
 
     def register(function: Function) -> Function:
-        ROUTES.append(Route(method, path, permission, function))
+        ROUTES.append(Route(method, path, permission, function, limit))
         return function
 
     return register
 
 
 def find(method: str, path: str) -> Route:
-    matches = [route for route in ROUTES if route.pattern.fullmatch(path)]
-    for route in matches:
-        if route.method == method:
-            return route
-    if not matches:
-        raise NotFound(f"There is no route {path}; openapi.json lists them.")
-    error = BadRequest(f"{path} takes {', '.join(route.method for route in matches)}, not {method}.")
-    error.status = 405
-    raise error
-
-
-class Problem(msgspec.Struct):
-    message: str
-
-
-def openapi() -> Json:
-    types: list[Any] = []
-
-    def schema(kind: Any) -> Json:
-        """Filled in below, as one pass must name all the types."""
-        blank: Json = {}
-        types.append((kind, blank))
-        return blank
-
-    def content(kind: Any) -> Json:
-        media: Json = {}
-        for one in typing.get_args(kind) if Stream in typing.get_args(kind) else [kind]:
-            if one is Stream:
-                media["text/event-stream"] = {"schema": schema(AnyEvent)}
-            elif one in (bytes, Path):
-                media["application/octet-stream"] = {}
-            else:
-                media["application/json"] = {"schema": schema(one)}
-        return media
-
-    paths: Json = {}
     for route in ROUTES:
-        returns = route.hints["return"]
-        success = {"204": {"description": "Done"}}
-        operation = {
-            "operationId": route.function.__name__,
-            "description": f"{inspect.getdoc(route.function)}\n\nNeeds `{route.permission}` on `agent`.",
-            "parameters": [
-                {
-                    "name": p.name,
-                    "in": "path" if p.name in route.pattern.groupindex else "query",
-                    "required": p.default is p.empty,
-                    "schema": schema(route.hints[p.name]),
-                }
-                for p in route.parameters
-            ],
-            "responses": {"default": {"description": "An error", "content": content(Problem)}}
-            | (
-                success
-                if returns is type(None)
-                else {"200": {"description": "Done", "content": content(returns)}}
-            ),
-        }
-        if "body" in route.hints:
-            operation["requestBody"] = {"content": content(route.hints["body"])}
-        paths.setdefault(f"/{route.path}", {})[route.method.lower()] = operation
-    schemas, components = msgspec.json.schema_components(
-        [kind for kind, _ in types], ref_template="#/components/schemas/{name}"
-    )
-    for (_, blank), filled in zip(types, schemas, strict=True):
-        blank.update(filled)
-    token = {"type": "http", "scheme": "bearer", "description": "The Jupyter server's token."}
-    return {
-        "openapi": "3.1.0",
-        "info": {"title": "agent-ext", "version": __version__},
-        "servers": [{"url": "."}],
-        "security": [{"token": []}],
-        "paths": paths,
-        "components": {"schemas": components, "securitySchemes": {"token": token}},
-    }
+        if route.method == method and route.pattern.fullmatch(path):
+            return route
+    if methods := [route.method for route in ROUTES if route.pattern.fullmatch(path)]:
+        raise WrongMethod(f"{path} takes {', '.join(methods)}, not {method}.")
+    raise NotFound(f"There is no route {path}; openapi.json lists them.")

@@ -89,8 +89,11 @@ class Run:
             except Exception:
                 log.exception("A listener to a run's events failed")
 
-    async def follow(self, after: int = 0) -> AsyncIterator[list[Event]]:
-        """The events past number `after`, in batches, until the run ends. A slow reader holds nobody up."""
+    async def follow(self, after: int = 0, patience: float | None = None) -> AsyncIterator[list[Event]]:
+        """The events past number `after`, in batches, until the run ends. A slow reader holds nobody up.
+
+        An empty batch stands for `patience` seconds of silence.
+        """
         while True:
             if batch := self.events[after : after + BATCH]:
                 after += len(batch)
@@ -99,7 +102,11 @@ class Run:
                 return
             else:
                 self._changed.clear()
-                await self._changed.wait()
+                try:
+                    async with asyncio.timeout(patience):
+                        await self._changed.wait()
+                except TimeoutError:
+                    yield []
 
     async def started(self) -> None:
         while not self.events:

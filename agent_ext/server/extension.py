@@ -6,14 +6,17 @@ import asyncio
 import gc
 import os
 import re
+import secrets
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from jupyter_server.auth import PasswordIdentityProvider
 from jupyter_server.extension.application import ExtensionApp
 from traitlets import Dict
 
 from ..errors import ConfigError
 from . import page
+from .admission import OWN_TOKEN
 from .mcp import Endpoint, McpHandler, McpSocket
 from .rest import RestHandler
 from .tabs import BrowserTabs, TabSocket
@@ -21,6 +24,8 @@ from .tabs import BrowserTabs, TabSocket
 if TYPE_CHECKING:
     from ..engine.core import Engine
     from .activity import Activity
+
+MAGICS = "--ext=agent_ext.kernel.magics"
 
 
 class AgentExtension(ExtensionApp):
@@ -39,20 +44,31 @@ class AgentExtension(ExtensionApp):
             self.serverapp.certfile
         )
         self._load_magics_in(self.serverapp.kernel_manager)
+        self._admit_kernels_of(self.serverapp)
         self._tabs = BrowserTabs(self.serverapp, self.overrides)
         self._mcp = Endpoint(self.engine)
 
     def initialize_handlers(self) -> None:
-        handlers: list[tuple[str, Any, dict[str, Any]]] = [("api/v1/.*", RestHandler, {"extension": self})]
-        handlers += [*page.HANDLERS, (r"tabs/([\w-]{1,64})", TabSocket, {"tabs": self._tabs})]
-        mcp = {"endpoint": self._mcp}
-        handlers += [("mcp/?", McpHandler, mcp), ("mcp/lines", McpSocket, mcp)]
+        handlers: list[tuple[str, Any, dict[str, Any]]] = [
+            *page.HANDLERS,
+            ("api/v1/.*", RestHandler, {"engine": self.engine}),
+            (r"tabs/([\w-]{1,64})", TabSocket, {"tabs": self._tabs}),
+            ("mcp/?", McpHandler, {"endpoint": self._mcp}),
+            ("mcp/lines", McpSocket, {"endpoint": self._mcp}),
+        ]
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
         # Our first imports set off a full collection, which would hold the event loop for 60 ms or more
         # while it walked everything that the server loaded at its start.
         gc.freeze()
+
+    def _admit_kernels_of(self, server: Any) -> None:
+        """Only the user can read the info file, where a server that has a token keeps that too."""
+        login, describe = server.identity_provider, server.server_info
+        if type(login) is PasswordIdentityProvider and login.hashed_password and not login.token:
+            token = self.settings[OWN_TOKEN] = secrets.token_hex(24)
+            server.server_info = lambda: describe() | {OWN_TOKEN: token}
 
     def _load_magics_in(self, kernels: Any) -> None:
         """Where the kernel's environment lacks the package, IPython logs that and starts as usual."""
@@ -61,15 +77,9 @@ class AgentExtension(ExtensionApp):
         def pre_start_kernel(name: str | None, launch: dict[str, Any]) -> Any:
             prepared = prepare(name, launch)
             spec = prepared[0].kernel_spec
-            if (
-                spec
-                and any(re.fullmatch(r"ipykernel(_launcher)?", word) for word in spec.argv)
-                and self._magics()
-            ):
-                launch["extra_arguments"] = [
-                    *launch.get("extra_arguments", []),
-                    "--ext=agent_ext.kernel.magics",
-                ]
+            python = spec and any(re.fullmatch(r"ipykernel(_launcher)?", word) for word in spec.argv)
+            if python and self._magics():
+                launch["extra_arguments"] = [*launch.get("extra_arguments", []), MAGICS]
             return prepared
 
         kernels.pre_start_kernel = pre_start_kernel

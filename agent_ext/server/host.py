@@ -9,6 +9,7 @@ from jupyter_server.serverapp import ServerApp
 from ..engine.host import Host, Place
 from ..engine.kernels import ClientKernel
 from ..errors import BadRequest, NotFound
+from .admission import OWN_TOKEN
 from .tabs import BrowserTabs
 
 
@@ -20,7 +21,7 @@ class ServerHost(Host):
         tabs.on_rename = self.notebooks.renamed
         self._server = server
         self.overrides = overrides
-        self.secrets = (server.identity_provider.token,)
+        self.secrets = (server.identity_provider.token or server.web_app.settings.get(OWN_TOKEN, ""),)
         self.root = Path(server.root_dir).resolve()
 
     def _notebook(self, path: str | Path) -> Path:

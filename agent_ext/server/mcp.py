@@ -8,20 +8,22 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jupyter_core.utils import ensure_async
 from jupyter_server.auth.decorator import ws_authenticated
-from jupyter_server.base.handlers import APIHandler, JupyterHandler
 from jupyter_server.base.websocket import WebSocketMixin
 from tornado import web
 from tornado.iostream import StreamClosedError
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..errors import AgentError
+from .admission import Guarded, Receiver
 
 if TYPE_CHECKING:
     from ..engine.core import Engine
     from ..protocols.mcp_server import McpServer
     from ..protocols.outsiders import Terms
+
+MAX_REQUEST = 4 << 20
+"""The SDK's own limit."""
 
 
 class Endpoint:
@@ -45,10 +47,8 @@ class Endpoint:
         finally:
             self._ready.set()
 
-    async def admit(self, handler: JupyterHandler) -> Terms:
-        allowed = handler.authorizer.is_authorized(handler, handler.current_user, "execute", "agent")
-        if not await ensure_async(allowed):
-            raise web.HTTPError(403, "You need the `execute` permission on `agent`.")
+    async def admit(self, handler: Guarded) -> Terms:
+        await handler.require("execute")
         self._task = self._task or asyncio.create_task(self._run())
         await self._ready.wait()
         if self._task.done():
@@ -68,20 +68,14 @@ class Endpoint:
             self._task.cancel()
 
 
-class McpHandler(APIHandler):
+class McpHandler(Receiver):
     """Streamable HTTP: each request goes to the SDK as an ASGI call."""
+
+    room = MAX_REQUEST
 
     def initialize(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._gone = asyncio.Event()
-        self._unread = [self.request.body]
         self._type = "application/json"
-
-    def on_connection_close(self) -> None:
-        self._gone.set()
-
-    def compute_etag(self) -> None:
-        return None
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         """Clients show the message only of a JSON-RPC error."""
@@ -98,6 +92,9 @@ class McpHandler(APIHandler):
         terms = await self._endpoint.admit(self)
         from ..protocols.mcp_server import Visit
 
+        if self.received > MAX_REQUEST:
+            raise web.HTTPError(413, f"A request may have at most {MAX_REQUEST:,} bytes.")
+        self._unread = [await self.take_body()]
         headers = self.request.headers.get_all()
         scope = {
             "type": "http",
@@ -105,7 +102,7 @@ class McpHandler(APIHandler):
             "path": self.request.path,
             "query_string": b"",
             "headers": [(name.lower().encode(), value.encode("latin-1")) for name, value in headers],
-            "visit": Visit(terms, self._gone),
+            "visit": Visit(terms, self.gone),
         }
         await self._endpoint.http.handle_request(scope, self._receive, self._send)
         self.finish(set_content_type=self._type)
@@ -115,7 +112,7 @@ class McpHandler(APIHandler):
     async def _receive(self) -> dict[str, Any]:
         if self._unread:
             return {"type": "http.request", "body": self._unread.pop()}
-        await self._gone.wait()
+        await self.gone.wait()
         return {"type": "http.disconnect"}
 
     async def _send(self, message: Mapping[str, Any]) -> None:
@@ -131,12 +128,13 @@ class McpHandler(APIHandler):
             await self.flush()
 
 
-class McpSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
+class McpSocket(WebSocketMixin, WebSocketHandler, Guarded):
     """The lines of the stdio transport, one a message, as `jupyter agent mcp` relays them."""
 
     def initialize(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
-        self._lines = _Lines(self)
+        self.heard: asyncio.Queue[str | bytes | None] = asyncio.Queue()
+        self.writing = asyncio.Lock()
 
     @ws_authenticated
     async def get(self) -> None:
@@ -145,28 +143,33 @@ class McpSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
 
     def open(self, *args: str, **kwargs: str) -> None:
         super().open(*args, **kwargs)
-        self._serving = asyncio.create_task(self._endpoint.server.serve_lines(self._terms, self._lines))
+        self._serving = asyncio.create_task(self._endpoint.server.serve_lines(self._terms, _Lines(self)))
         self._serving.add_done_callback(lambda _: self.close())
 
-    def on_message(self, message: str | bytes) -> None:
-        self._lines.heard.put_nowait(message)
+    async def on_message(self, message: str | bytes) -> None:
+        """A client that reads no answers is not read either, or its requests would pile up."""
+        async with self.writing:
+            self.heard.put_nowait(message)
+        await asyncio.sleep(0)
 
     def on_close(self) -> None:
-        self._lines.heard.put_nowait(None)
+        self.heard.put_nowait(None)
 
 
 class _Lines:
+    """Stands in for standard input and output."""
+
     def __init__(self, socket: McpSocket) -> None:
         self._socket = socket
-        self.heard: asyncio.Queue[str | bytes | None] = asyncio.Queue()
 
     async def __aiter__(self) -> AsyncIterator[str]:
-        while (line := await self.heard.get()) is not None:
+        while (line := await self._socket.heard.get()) is not None:
             yield line if isinstance(line, str) else line.decode(errors="replace")
 
     async def write(self, line: str) -> None:
-        with suppress(WebSocketClosedError):
-            await self._socket.write_message(line)
+        async with self._socket.writing:
+            with suppress(WebSocketClosedError):
+                await self._socket.write_message(line)
 
     async def flush(self) -> None:
         return None

@@ -18,17 +18,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from jupyter_core.utils import ensure_async
 from jupyter_server.auth.decorator import ws_authenticated
-from jupyter_server.base.handlers import JupyterHandler
 from jupyter_server.base.websocket import WebSocketMixin
 from jupyter_server.serverapp import ServerApp
-from tornado import web
 from tornado.websocket import WebSocketClosedError, WebSocketHandler
 
 from ..errors import ConfigError
 from ..notebooks import pending
 from ..notebooks.tabs import Stale, Tabs, claim, moved
+from .admission import Guarded
 
 RECONNECT_SECONDS = 10.0
 ANSWER_SECONDS = 60.0
@@ -212,9 +210,7 @@ class BrowserTabs(Tabs):
         self._disk.submit(claim, []).result()
 
 
-class TabSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
-    auth_resource = "agent"
-
+class TabSocket(WebSocketMixin, WebSocketHandler, Guarded):
     def initialize(self, tabs: BrowserTabs) -> None:
         self._tabs = tabs
 
@@ -226,9 +222,7 @@ class TabSocket(WebSocketMixin, WebSocketHandler, JupyterHandler):
     @ws_authenticated
     async def get(self, id: str) -> None:
         self._id = id
-        allowed = self.authorizer.is_authorized(self, self.current_user, "execute", self.auth_resource)
-        if not await ensure_async(allowed):
-            raise web.HTTPError(403, "You need the `execute` permission on `agent`.")
+        await self.require("execute")
         await super().get()
 
     async def on_message(self, message: str | bytes) -> None:

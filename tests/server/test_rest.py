@@ -6,11 +6,12 @@ from pathlib import Path
 
 import httpx
 import pytest
+from jupyter_server.auth import passwd
 
 from agent_ext import Agent
 from agent_ext.engine import routes
 from agent_ext.engine.routing import ROUTES
-from tests.jupyter_server import TOKEN, JupyterServer, configure
+from tests.jupyter_server import TOKEN, JupyterServer, configure, until
 from tests.model_server import Reply
 
 TOUCH = Reply(calls=[("execute_command", {"command": "touch made"})])
@@ -167,6 +168,32 @@ def test_two_servers_and_a_script_share_one_conversation(server, model, folder, 
         Agent(workspace=folder, session="s").run("3")
         server.api("POST", f"{session}/chat", {"message": "4"})
     assert "".join(message["content"] for message in model.requests[-1]["messages"][1:]) == "1a2b3c4"
+
+
+def test_a_password_only_server_leaves_its_kernels_a_token(model, tmp_path):
+    server = JupyterServer(
+        tmp_path, f"--PasswordIdentityProvider.hashed_password={passwd('sesame', 'sha256')}"
+    )
+    server.command.remove(f"--IdentityProvider.token={TOKEN}")
+    server.http.headers.clear()
+    server.ready = "login"
+    server.configure(model.url)
+    model.script("ok")
+    with server:
+        info = until(lambda: [*(tmp_path / "jupyter_runtime_dir").glob("jpserver-*.json")])[0]
+        token = json.loads(until(info.read_text))["agent_token"]
+        assert info.stat().st_mode & 0o077 == 0
+        for wrong in ({}, {"Authorization": "token "}, {"Authorization": "token wrong"}):
+            assert server.request("GET", "sessions", headers=wrong).status_code == 403
+        server.http.headers["Authorization"] = f"token {token}"
+        server.api("POST", f"sessions/{server.api('POST', 'sessions', {})['id']}/chat", {"message": token})
+    assert token.encode() not in model.bodies[0] and token not in server.log.read_text()
+
+
+def test_a_body_that_curl_calls_a_form_is_not_parsed_as_one(server, model, session):
+    model.script("ok")
+    body, form = {"message": "a=b&" * 20_000}, {"Content-Type": "application/x-www-form-urlencoded"}
+    assert server.request("POST", f"{session}/chat", body, headers=form).json()["text"] == "ok"
 
 
 def test_the_token_is_a_secret_too(server, model, session):

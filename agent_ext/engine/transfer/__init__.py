@@ -20,7 +20,7 @@ from ...records import Entry, Session, Turn
 from ...secrets import Secrets
 from ..core import Engine
 from ..finding import archive
-from ..routing import route
+from ..routing import BodyLimit, route
 from . import codex, plain, transcript
 from .admission import Admission
 from .transcript import Lines, Said, Transcript
@@ -131,7 +131,7 @@ async def export_session(engine: Engine, id: str, format: Format = "agent") -> b
         return await _apart(engine, "export", work)
 
 
-@route("POST", "sessions/import", "execute")
+@route("POST", "sessions/import", limit=lambda engine: BodyLimit(MAX_BYTES, "the limit for an import"))
 async def import_session(engine: Engine, body: bytes, workspace: Name | None = None) -> Imported:
     """Add a session from the raw body: an export, a Codex session, or lines of `{"role", "content"}`."""
     work = partial(_import, engine.setup.workspaces.find(workspace), engine.setup.secrets, body)

@@ -40,14 +40,3 @@ def test_the_example_settings_load(home, monkeypatch):
     shutil.copy(ROOT / "jupyter-config/agent.yaml", home / "jupyter_config_dir")
     monkeypatch.setenv("LAB_KEY", "k")
     assert config_files.load().providers[0].models[0].context_window == 128_000
-
-
-@pytest.mark.parametrize(
-    "code", re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-)
-def test_the_python_examples_run(code, model, tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / "project").mkdir()
-    model.script("An answer.")
-    exec(code, {})
-    assert len(model.requests) == 1

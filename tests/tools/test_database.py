@@ -48,6 +48,12 @@ async def test_files_of_every_format_join_and_are_all_in_the_action(query, descr
     assert (await query("SELECT id FROM One", "d.xlsx")).startswith("id\n7\n")
 
 
+async def test_a_parquet_file_that_threads_read_at_once_gives_its_own_values(query, root):
+    options = "ROW_GROUP_SIZE 2048, COMPRESSION uncompressed"
+    duckdb.execute(f"COPY (SELECT range AS n FROM range(2000000)) TO '{root}/n.parquet' ({options})")
+    assert (await query("SELECT sum(n) AS s FROM 'n.parquet'")).startswith(f"s\n{sum(range(2_000_000))}\n")
+
+
 async def test_the_public_tables_read_right(query, root, public_data):
     for name in ("test_mskanji.csv", "test.xlsx"):
         (root / name).write_bytes((public_data / "documents" / name).read_bytes())

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
+from .disk import write_atomically
 from .errors import StoreError
 
 T = TypeVar("T")
@@ -32,12 +33,10 @@ class ListFile(Generic[T]):
     def _change(self, edit: Callable[[list[T]], list[T]]) -> None:
         from filelock import FileLock
 
-        draft = self.path.with_suffix(".draft")
         try:
             self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
             with FileLock(self.path.with_suffix(".lock"), timeout=10, mode=0o600):
-                draft.touch(0o600)
-                draft.write_bytes(msgspec.json.format(msgspec.json.encode(edit(self.read()))))
-                draft.replace(self.path)
+                listed = msgspec.json.format(msgspec.json.encode(edit(self.read())))
+                write_atomically(self.path, listed, mode=0o600)
         except OSError as error:
-            raise StoreError(f"{self.path} can't be written: {error}") from None
+            raise StoreError(f"{self.path} can't be written: {error.strerror or error}.") from None

@@ -6,12 +6,14 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import Any
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from ..errors import NotFound
 from ..interfaces import Store
 from ..messages import Message, Stretch, ToolResult, unanswered
 from ..records import Entry, Record, Session, Turn
+from . import history
 from .kernels import ScratchKernel
 from .runs import Run
 
@@ -20,10 +22,10 @@ LOST = ToolResult("The agent's process ended during this call. It may have partl
 STEERING_GAP = 10_000
 
 
-def in_view(history: Iterable[Message]) -> list[Message]:
+def in_view(stored: Iterable[Message]) -> list[Message]:
     """What a model sees of stored messages: compactions applied, and every call with a result."""
     view: list[Message] = []
-    for message in history:
+    for message in stored:
         if message.role != "tool":
             view += [LOST.answering(call) for call in unanswered(view)]
         if message.role == "compaction":
@@ -82,18 +84,31 @@ class Conversation:
         self.session = session
 
     async def parent_of(self, turn_id: str) -> str | None:
-        branch = await self.store.branch(self.session.id, turn_id)
-        if not branch or branch[-1][0].child:
+        turns = await history.path(self.store, self.session.id, turn_id)
+        if not turns or turns[-1].child:
             raise NotFound(f"This session has no turn {turn_id}.")
-        return branch[-1][0].parent_id
+        return turns[-1].parent_id
+
+    async def shown(self, head: str | None) -> tuple[list[Turn], list[Raw]]:
+        """The branch that ends at `head`: its turns, and its messages as the faces get them."""
+        turns, messages = await history.path(self.store, self.session.id, head), []
+        for page in history.pages(turns):
+            messages += await asyncio.to_thread(history.shown, await history.entries(self.store, page))
+        return turns, messages
 
     async def load(self, head: str | None) -> None:
-        if head != self._loaded:
-            branch = await self.store.branch(self.session.id, head) if head else []
-            self.messages = in_view(message for _, messages in branch for message in messages)
-            # A forked session names sub-agents' turns that it doesn't have, and none may follow those.
-            self._loaded = head if branch else None
-            self.known, self._turns = {}, [turn for turn, _ in branch]
+        if head == self._loaded:
+            return
+        turns = await history.path(self.store, self.session.id, head)
+        said: list[Message] = []
+        for page in reversed(history.pages(turns)):
+            said[:0] = earlier = [entry.message for entry in await history.entries(self.store, page)]
+            if any(message.role == "compaction" for message in earlier):
+                break
+        self.messages = await asyncio.to_thread(in_view, said) if said else []
+        # A forked session names sub-agents' turns that it doesn't have, and none may follow those.
+        self._loaded = head if turns else None
+        self.known, self._turns = {}, turns
 
     async def rewind(self, cell: str, execution: str) -> None:
         """Go back to before an earlier run of the cell, if the loaded branch holds one."""

@@ -134,9 +134,8 @@ def _delete(db: DuckDBPyConnection, session_id: str) -> None:
 
 def _select(db: DuckDBPyConnection, sql: str, *values: object) -> Iterator[Row]:
     db.execute(sql, [well_formed(value) if isinstance(value, str) else value for value in values])
-    # `fetchall` would hold the GIL for as long as the whole result takes to convert.
-    while rows := db.fetchmany(64):
-        yield from rows
+    # Fetching several rows holds the GIL for as long as they all take to convert.
+    yield from iter(db.fetchone, None)
 
 
 def _records(db: DuckDBPyConnection, kind: type[T], sql: str, *values: object) -> list[T]:
@@ -220,12 +219,11 @@ def turns(db: DuckDBPyConnection, session_id: str) -> list[Turn]:
 
 def entries(db: DuckDBPyConnection, session_id: str, turn_ids: Iterable[str]) -> list[Entry]:
     sql = """SELECT turn_id, position, created, content, rest FROM messages
-        WHERE session_key = ? AND session_id = ?"""
+        WHERE session_key = ? AND session_id = ? AND turn_id IN (SELECT unnest(?::JSON::VARCHAR[]))"""
     found: dict[str, list[Entry]] = {id: [] for id in turn_ids}
-    for turn, position, created, content, rest in _select(db, sql, *_owner(session_id)):
-        if turn in found:
-            message = replace(msgspec.json.decode(rest, type=Message), content=content)
-            found[turn].append(Entry(session_id, turn, position, message, created))
+    for turn, position, created, content, rest in _select(db, sql, *_owner(session_id), _json([*found])):
+        message = replace(msgspec.json.decode(rest, type=Message), content=content)
+        found[turn].append(Entry(session_id, turn, position, message, created))
     return [entry for its in found.values() for entry in sorted(its, key=lambda entry: entry.position)]
 
 

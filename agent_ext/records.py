@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct, field
@@ -50,6 +51,16 @@ class Turn(Struct, frozen=True, kw_only=True):
     error: str = ""
     usage: Usage = Usage()
     created: float = field(default_factory=time.time)
+
+
+def lineage(turns: Iterable[Turn], head: str | None) -> list[Turn]:
+    """Of these, the ones from the root down to `head`."""
+    left: dict[str | None, Turn] = {turn.id: turn for turn in turns}
+    found = []
+    while turn := left.pop(head, None):
+        found.append(turn)
+        head = turn.parent_id
+    return found[::-1]
 
 
 class Entry(Struct, frozen=True):

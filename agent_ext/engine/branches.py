@@ -3,14 +3,16 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from ..api import Input, Name
 from ..errors import BadRequest, Conflict, NotFound
+from ..interfaces import Store
 from ..records import Entry, Record, Session, Turn, new_id
+from . import history
 from .commands import command, require_idle, table
 from .conversation import Conversation
 from .core import Engine
@@ -18,6 +20,7 @@ from .job import Job
 from .routing import route
 
 EXCERPT = 200
+LISTED = 50
 
 
 class Branch(Struct, frozen=True):
@@ -57,8 +60,9 @@ def _tips(turns: Sequence[Turn], head: str | None) -> list[tuple[Turn, int, str 
     children[head] += 1
     places: dict[str | None, tuple[int, str | None, int]] = {None: (0, None, 0)}
     for turn in turns:
-        depth, *parting = places.get(turn.parent_id, places[None])
-        places[turn.id] = (depth + 1, turn.id, depth + 1) if children[turn.id] > 1 else (depth + 1, *parting)  # type: ignore[assignment]
+        depth, after, shared = places.get(turn.parent_id, places[None])
+        parts = children[turn.id] > 1
+        places[turn.id] = (depth + 1, turn.id, depth + 1) if parts else (depth + 1, after, shared)
     return [(turn, *places[turn.id]) for turn in turns if turn.id == head or not children[turn.id]]
 
 
@@ -85,17 +89,31 @@ async def _move(conversation: Conversation, turn_id: str) -> Session:
     return conversation.session
 
 
-def _copies(session: Session, turns: Sequence[Turn], entries: Sequence[Entry]) -> list[Record]:
+def _copies(
+    session_id: str, ids: Mapping[str | None, str], turns: Sequence[Turn], entries: Sequence[Entry]
+) -> list[Record]:
     """Undo snapshots stay with the original, and so does the spending, which would be counted twice."""
-    ids: dict[str | None, str] = {turn.id: new_id() for turn in turns}
     return [
-        replace(session, head=ids[turns[-1].id]),
-        *(replace(t, id=ids[t.id], session_id=session.id, parent_id=ids.get(t.parent_id)) for t in turns),
+        *(replace(t, id=ids[t.id], session_id=session_id, parent_id=ids.get(t.parent_id)) for t in turns),
         *(
-            Entry(session.id, ids[e.turn_id], e.position, replace(e.message, usage=None), e.created)
+            Entry(session_id, ids[e.turn_id], e.position, replace(e.message, usage=None), e.created)
             for e in entries
         ),
     ]
+
+
+async def _copy(store: Store, old: Session, turns: Sequence[Turn]) -> Session:
+    ids: dict[str | None, str] = await asyncio.to_thread(lambda: {turn.id: new_id() for turn in turns})
+    id, now, title = new_id(), time.time(), f"{old.title} (fork)"
+    new = replace(
+        old, id=id, name=f"fork-{id[:6]}", title=title, head=ids[turns[-1].id], created=now, updated=now
+    )
+    copies = (
+        await asyncio.to_thread(_copies, id, ids, page, await history.entries(store, page))
+        for page in history.pages(turns)
+    )
+    await history.add(store, new, copies)
+    return new
 
 
 async def _fork(conversation: Conversation, turn_id: str | None, new_session: bool) -> Session:
@@ -106,15 +124,9 @@ async def _fork(conversation: Conversation, turn_id: str | None, new_session: bo
         return await _move(conversation, turn_id)
     if conversation.active and conversation.active.id == turn_id:
         raise Conflict("That turn is still running. Wait for it, or stop it.")
-    if not (turns := [turn for turn, _ in await store.branch(old.id, turn_id) if not turn.child]):
+    if not (turns := [turn for turn in await history.path(store, old.id, turn_id) if not turn.child]):
         raise NotFound(f"This session has no turn {turn_id}.")
-    id, now = new_id(), time.time()
-    new = replace(old, id=id, name=f"fork-{id[:6]}", title=f"{old.title} (fork)", created=now, updated=now)
-    entries = await store.entries(old.id, [turn.id for turn in turns])
-    records = await asyncio.to_thread(_copies, new, turns, entries)
-    await store.write(*records)
-    assert isinstance(records[0], Session)
-    return records[0]
+    return await _copy(store, old, turns)
 
 
 @route("GET", "sessions/{id}/branches")
@@ -184,14 +196,17 @@ async def fork(job: Job, argument: str) -> str:
     """List the turns, or branch off after one: `/fork 3`; into a new session, `/fork 3 new` or `/fork new`"""
     require_idle(job)
     session, words = job.conversation.session, argument.lower().split()
-    branch = await job.conversation.store.branch(session.id, session.head) if session.head else []
+    store = job.conversation.store
+    branch = await history.path(store, session.id, session.head)
     if branch and not words:
-        rows = [(str(n), _short(said[0].content if said else "")) for n, (_, said) in enumerate(branch, 1)]
-        listed = table(("Turn", "Prompt"), rows[-50:])
+        said = await history.entries(store, branch[-LISTED:])
+        prompts = {entry.turn_id: entry.message.content for entry in reversed(said)}
+        rows = [(str(n), _short(prompts.get(turn.id, ""))) for n, turn in [*enumerate(branch, 1)][-LISTED:]]
+        listed = table(("Turn", "Prompt"), rows)
         return f"{listed}\n\n`/fork N` branches off after turn N, and `/fork N new` does so in a new session."
     number, turn_id = " ".join(word for word in words if word != "new"), None
     if branch and number:
-        turn_id = branch[_number(number, len(branch), f"Give a turn from 1 to {len(branch)}.")][0].id
+        turn_id = branch[_number(number, len(branch), f"Give a turn from 1 to {len(branch)}.")].id
     forked = await _fork(job.conversation, turn_id, "new" in words)
     if forked.id != session.id:
         return f"The copy is the session `{forked.name}`. Open it from the list, or with `--session`."

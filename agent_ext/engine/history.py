@@ -4,13 +4,14 @@ Holding all of a long session at once would stall the event loop, when it is col
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
 from ..interfaces import Store
-from ..records import Entry, Turn
+from ..memory import DuckStore
+from ..records import Entry, Record, Session, Turn, lineage
 
 PAGE = 1_000
 """Turns."""
@@ -18,17 +19,7 @@ PAGE = 1_000
 
 async def path(store: Store, session_id: str, head: str | None) -> list[Turn]:
     """The turns from the root down to `head`; none if the session has no such turn."""
-    tree = await store.turns(session_id) if head else []
-
-    def climb(at: str | None) -> list[Turn]:
-        found = []
-        for turn in reversed(tree):
-            if turn.id == at:
-                found.append(turn)
-                at = turn.parent_id
-        return found[::-1]
-
-    return await asyncio.to_thread(climb, head) if tree else []
+    return await asyncio.to_thread(lineage, await store.turns(session_id), head) if head else []
 
 
 def pages(turns: Sequence[Turn]) -> list[Sequence[Turn]]:
@@ -37,6 +28,14 @@ def pages(turns: Sequence[Turn]) -> list[Sequence[Turn]]:
 
 async def entries(store: Store, page: Sequence[Turn]) -> list[Entry]:
     return await store.entries(page[0].session_id, [turn.id for turn in page])
+
+
+async def add(store: Store, session: Session, records: AsyncIterator[list[Record]]) -> None:
+    """Store a new session, whole or not at all."""
+    if isinstance(store, DuckStore):
+        await store.add(session, records)
+    else:
+        await store.write(session, *[record async for page in records for record in page])
 
 
 def shown(page: Sequence[Entry]) -> list[msgspec.Raw]:

@@ -12,9 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from ..errors import StoreError
-from . import rows, schema
-from .journal import Journal
-from .locks import Busy, Lease
+from . import schema
+from .failures import Busy, unusable
+from .folding import fold
+from .journal import Batches, Journal
+from .locks import Lease
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -24,6 +26,9 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 2.0
 FOLD_BYTES = 1 << 20
+_CHECKPOINT_BYTES = 4 << 20
+_SMALLEST_RECORD = 40
+"""In bytes of the journal."""
 _TIDY_PATIENCE = 0.5
 _TURN_SECONDS = 0.05
 """How long the lease is kept although it is wanted, and how often we look whether it is."""
@@ -39,7 +44,6 @@ CONFIG: _Settings = {
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
     "storage_compatibility_version": "v1.5.0",
-    "checkpoint_threshold": "4MB",
     "temp_directory": "",
 }
 
@@ -54,6 +58,7 @@ class Database:
         """Whether all went well when we last had the file."""
         self.used = time.monotonic()
         self._wal = directory / "memory.duckdb.wal"
+        self._draft = directory / "memory.draft"
         self._journal = journal
         self._lease = Lease(directory)
         self._db: DuckDBPyConnection | None = None
@@ -77,27 +82,42 @@ class Database:
             self.release()
             if not isinstance(error, duckdb.Error | ValueError):
                 raise
-            raise StoreError(
-                f"The agent's memory in {self.path} can't be used: {str(error).splitlines()[0][:300]} "
-                "If the disk is full or read-only, mend that. If the file is damaged, move it and its .wal "
-                "file away to start afresh. Or set `data_dir` to another directory."
-            ) from None
+            raise unusable(self.path, error, self._advice(error)) from None
         self.sound, self.used = True, time.monotonic()
         return result
+
+    def _advice(self, error: Exception) -> str:
+        if "replaying WAL" in str(error) and "Failed to commit" not in str(error):
+            return f"Move the damaged {self._wal.name} away: the journal has all that it held."
+        return (
+            "If the file is damaged, restore the whole directory from a backup, or move the file and any "
+            ".wal beside it away to start afresh."
+        )
 
     def _current(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
         db = self._db or self._open(deadline, limits)
         for batches in self._journal.pending():
-            rows.fold(db, batches)
+            self._fold(db, batches)
+        if self._journal.folded_size > _CHECKPOINT_BYTES:
+            self._checkpoint(db)
+        return db
+
+    def _fold(self, db: DuckDBPyConnection, batches: Batches) -> None:
+        try:
+            fold(db, batches)
+        finally:
             with contextlib.suppress(FileNotFoundError):
                 self._wal.chmod(0o600)
-        return db
+
+    def _checkpoint(self, db: DuckDBPyConnection) -> None:
+        db.execute("CHECKPOINT")
+        self._journal.forget_folded()
 
     def catch_up(self, patience: float | None = None) -> None:
         self.use(lambda db: None, patience)
 
     def copy(self, target: Path) -> None:
-        self.use(lambda db: db.execute("CHECKPOINT"))
+        self.use(self._checkpoint)
         self._close()  # Opening the file beside DuckDB would drop its lock. The lease stays ours.
         try:
             shutil.copyfile(self.path, target)
@@ -108,26 +128,23 @@ class Database:
         """Deleted rows stay in the file, so the others move to a new one."""
 
         def rewrite(db: DuckDBPyConnection) -> None:
-            db.execute(
-                """DELETE FROM stretches WHERE id NOT IN (SELECT stretch_id FROM messages); CHECKPOINT"""
-            )
-            _attach(db, self._draft(), "draft")
-            draft.chmod(0o600)
+            db.execute("DELETE FROM stretches WHERE id NOT IN (SELECT stretch_id FROM messages)")
+            self._checkpoint(db)
+            self._discard_draft()
+            _attach(db, self._draft, "draft")
+            self._draft.chmod(0o600)
             db.execute("COPY FROM DATABASE store TO draft; CHECKPOINT draft; DETACH draft")
 
-        draft = self.path.with_suffix(".draft")
         try:
             self.use(rewrite)
             self._close()
-            draft.replace(self.path)
+            self._draft.replace(self.path)
         finally:
             self.release()
 
-    def _draft(self) -> Path:
-        draft = self.path.with_suffix(".draft")
-        for leftover in (draft, draft.with_suffix(".draft.wal")):
+    def _discard_draft(self) -> None:
+        for leftover in (self._draft, self._draft.with_suffix(".draft.wal")):
             leftover.unlink(missing_ok=True)
-        return draft
 
     def tidy(self) -> None:
         """Catch up when nobody waits for it. After a failure the next call tries again, and reports it."""
@@ -150,15 +167,21 @@ class Database:
         return _TURN_SECONDS if self._db or (self.sound and self._journal.size) else None
 
     def release(self) -> None:
+        """A file that has failed is not written to. Without the checkpoint, the next holder folds again."""
+        with contextlib.suppress(Exception):
+            if self._db and self.sound:
+                self._checkpoint(self._db)
         self._close()
+        with contextlib.suppress(OSError):
+            if self._lease.held:
+                self._discard_draft()  # It may be what has filled the disk.
         with contextlib.suppress(OSError):
             self._lease.release()
 
     def _close(self) -> None:
         db, self._db = self._db, None
-        with contextlib.suppress(Exception):  # A checkpoint that fails leaves the log to be replayed.
-            if db:
-                db.close()
+        if db:
+            db.close()
 
     def _open(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
         import duckdb
@@ -180,6 +203,10 @@ class Database:
                     ) from None
                 time.sleep(_TURN_SECONDS)
         schema.migrate(self._db, self.path)
+        if size := self._journal.folded_size:
+            # Had DuckDB's log been lost, numbers that the index knows would be given to other messages.
+            self._db.execute(f"SELECT max(nextval('numbers')) FROM range({size // _SMALLEST_RECORD})")
+            self._fold(self._db, self._journal.folded())
         self._kept_until = time.monotonic() + _TURN_SECONDS
         return self._db
 
@@ -187,12 +214,13 @@ class Database:
         """Under another name, since a file left half made would pass for a damaged one."""
         if self._wal.exists():
             raise StoreError(f"{self._wal} is there without {self.path}. Put that back, or move both away.")
-        draft = self._draft()
-        with _connect(draft, {}) as db:
-            draft.chmod(0o600)
+        self._discard_draft()
+        with _connect(self._draft, {}) as db:
+            self._draft.chmod(0o600)
             schema.create(db)
+            schema.migrate(db, self.path)
             db.execute("CHECKPOINT")
-        draft.replace(self.path)
+        self._draft.replace(self.path)
 
 
 def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
@@ -200,6 +228,7 @@ def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
 
     db = duckdb.connect(config=CONFIG | limits)
     try:
+        db.execute("PRAGMA disable_checkpoint_on_shutdown")
         _attach(db, path, "store")
         db.execute("USE store")
     except BaseException:

@@ -19,6 +19,10 @@ SLICE = 2_000
 _SLICE_CHARACTERS = 2_000_000
 MAX_CHARACTERS = 200_000
 """How much of one message can be found."""
+# Handing megabytes to Python holds the GIL, so what is never searched stays in the database.
+_SEARCHED = f"left(content, {MAX_CHARACTERS})"
+_LIGHT = """CASE WHEN strlen(rest) < 4000 THEN rest
+    ELSE json_merge_patch(rest, '{"images": null, "kept": null, "native": null, "context": null}') END"""
 
 
 @dataclass(frozen=True)
@@ -43,17 +47,17 @@ class Slice:
 
 def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
     ((database, newest),) = db.execute(
-        """SELECT min(applied), greatest((SELECT max(number) FROM messages WHERE number > $1),
-            (SELECT max(number) FROM sessions WHERE number > $1), (SELECT max(number) FROM erased), 0)
+        """SELECT min(applied), greatest((SELECT max(number) FROM messages WHERE number >= $1),
+            (SELECT max(number) FROM sessions WHERE number >= $1), (SELECT max(number) FROM erased), 0)
         FROM migrations""".replace("$1", str(start.number))
     ).fetchall()
-    if database != start.database:
+    if database != start.database or newest < start.number:  # Another one, or an older copy.
         return Slice(start, Mark(database), [], {}, {})
-    if newest <= start.number:
+    if newest == start.number:
         return None
     end = min(newest, start.number + SLICE)
     between = f"number > {start.number} AND number <= {end}"
-    entries = _entries(db, between, _SLICE_CHARACTERS)
+    entries = _entries(db, between, _SEARCHED, _SLICE_CHARACTERS)
     if sum(len(entry.message.content) for entry in entries.values()) >= _SLICE_CHARACTERS:
         end = max(entries)
         between += f" AND number <= {end}"
@@ -65,21 +69,21 @@ def after(db: DuckDBPyConnection, start: Mark) -> Slice | None:
     return Slice(start, Mark(database, end), erased, dict(workspaces), entries, last=end == newest)
 
 
-def entries(db: DuckDBPyConnection, numbers: Collection[int]) -> dict[int, Entry]:
-    return _entries(db, f"number IN ({', '.join(map(str, numbers))})") if numbers else {}
+def entries(db: DuckDBPyConnection, numbers: Collection[int], *, whole: bool) -> dict[int, Entry]:
+    """Unless `whole`, only as much of each text as is searched."""
+    where = f"number IN ({', '.join(map(str, numbers))})"
+    return _entries(db, where, "content" if whole else _SEARCHED) if numbers else {}
 
 
-def _entries(db: DuckDBPyConnection, where: str, room: float = float("inf")) -> dict[int, Entry]:
+def _entries(db: DuckDBPyConnection, where: str, text: str, room: float = float("inf")) -> dict[int, Entry]:
     # Rows come as they were inserted, which is in the order of their numbers.
     db.execute(
-        f"SELECT number, session_id, turn_id, position, created, content, rest FROM messages WHERE {where}"
+        f"SELECT number, session_id, turn_id, position, created, {text}, {_LIGHT} FROM messages WHERE {where}"
     )
     found = {}
     while room > 0 and (row := db.fetchone()):
         number, session, turn, position, created, content, rest = row
-        whole = msgspec.json.decode(rest, type=Message)
-        details = {"private": True} if whole.details.get("private") else {}
-        message = replace(whole, content=content, details=details, images=(), kept=(), native=None)
+        message = replace(msgspec.json.decode(rest, type=Message), content=content)
         found[number] = Entry(session, turn, position, message, created)
         room -= len(content)
     return found

@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from ..errors import StoreError
 from ..messages import digest, well_formed
 from ..ranking import terms
 from ..records import Entry
+from .failures import unusable
 from .feed import Mark, Slice, searchable
 
 SHIFT = 24
 PLACES = (1 << SHIFT) - 1
 CODE_BYTES = 64
+_VERSION = 1
 
 # Each term is indexed behind its workspace's tag, so a query can't meet another workspace's words.
 _TAGGED = "replace(' ' || rtrim({0}.terms), '  ', ' ' || {0}.tag)"
@@ -42,7 +43,7 @@ _SCHEMA = f"""
         USING fts5(terms, content='', columnsize=0, detail=none, tokenize=ascii);
     CREATE TRIGGER IF NOT EXISTS removed AFTER DELETE ON passages BEGIN {_REMOVE} END;
     CREATE TRIGGER IF NOT EXISTS moved AFTER UPDATE OF tag ON passages BEGIN {_REMOVE} {_ADD} END;
-    PRAGMA user_version = 1;
+    PRAGMA user_version = {_VERSION};
     COMMIT;
 """
 _INDEX_PASSAGES = f"INSERT INTO words(rowid, terms) SELECT id, {_TAGGED.format('passages')} FROM passages"
@@ -63,13 +64,15 @@ def opened(path: Path, patience: float) -> Iterator[sqlite3.Connection]:
         if not path.exists():
             path.touch(0o600)
         with closing(sqlite3.connect(path, timeout=patience, isolation_level=None)) as db, db:
-            if not db.execute("PRAGMA user_version").fetchone()[0]:
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            if version > _VERSION:
+                raise sqlite3.DatabaseError(f"its format is {version}, which a newer version wrote")
+            if not version:
                 db.executescript(_SCHEMA)
             yield db
     except (sqlite3.Error, OSError) as error:
-        raise StoreError(
-            f"The search index {path} can't be used: {error}. Try again if another process is at it, or "
-            "mend a full disk. If the file is damaged, delete it: the next search makes it anew."
+        raise unusable(
+            path, error, "If the file is damaged, delete it: the next search makes it anew."
         ) from None
 
 
@@ -83,7 +86,7 @@ def apply(db: sqlite3.Connection, news: Slice) -> None:
     if mark(db) != news.start:  # Another process was quicker.
         return
     db.execute("UPDATE mark SET database = ?, number = ?", (news.end.database, news.end.number))
-    replaced = news.end.database != news.start.database
+    replaced = news.end.number == 0
     for name in [name for (name,) in db.execute("SELECT name FROM sessions")] if replaced else news.erased:
         _erase(db, name)
     for name, workspace in news.workspaces.items():
@@ -127,7 +130,7 @@ def _add(
     for number, entry, words in new:
         message, turn = entry.message, entry.turn_id
         if message.role == "user":
-            private[turn] = "private" in message.details
+            private[turn] = bool(message.details.get("private"))
         id, size = known.get((turn, entry.position), (session << SHIFT | count, 0))
         if id & PLACES < count:  # Written again.
             db.execute("DELETE FROM passages WHERE id = ?", [id])

@@ -1,15 +1,17 @@
 """Writes are acknowledged from an append-only file, as a DuckDB commit costs many times more.
 
 Every process appends to `journal`. Whoever holds the database renames it to `journal.folding`, applies
-that, and removes it. Applying it twice does no harm, so a crash at any point loses nothing.
+that, and keeps it in `journal.folded` until the next checkpoint: DuckDB takes some damage to its own log
+for the log's end. Applying a write twice does no harm, so a crash at any point loses nothing.
 
-The file is a random mark and then frames: RS, eight digits of CRC-32, JSON, LF. A frame with no LF was
-cut short and never acknowledged.
+The file is a random mark and then frames: RS, eight digits of CRC-32, JSON, LF. A frame that lacks its
+end was cut short, and never acknowledged.
 """
 
 import contextlib
 import json
 import os
+import shutil
 import threading
 import time
 import zlib
@@ -39,8 +41,8 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     stretches: tuple[Stretch, ...] = ()
     changes: tuple[Change, ...] = ()
     steps: tuple[CachedStep, ...] = ()
-    deleted: str | None = None
     facts: tuple[Fact, ...] = ()
+    deleted: str | None = None
 
     @classmethod
     def of(cls, records: Sequence[Record]) -> "Batch":
@@ -52,10 +54,12 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
             tuple(r for r in records if isinstance(r, Stretch)),
             tuple(r for r in records if isinstance(r, Change)),
             tuple(r for r in records if isinstance(r, CachedStep)),
-            facts=tuple(r for r in records if isinstance(r, Fact)),
+            tuple(r for r in records if isinstance(r, Fact)),
         )
 
 
+Batches = Iterator[tuple[Batch, int]]
+"""Each with its size in bytes."""
 _decode = msgspec.json.Decoder(Batch).decode
 
 
@@ -70,10 +74,27 @@ def _head(body: bytes) -> bytes:
     return b"%08x" % zlib.crc32(body)
 
 
+def _read(path: Path) -> Batches:
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                for frame in line.split(b"\x1e"):
+                    if frame[:8] == _head(body := frame[8:-1]):
+                        yield _decode(body), len(body)
+                    elif frame.endswith(b"\n"):
+                        raise ValueError("wrong checksum")
+            except ValueError as error:
+                raise StoreError(
+                    f"Line {number} of {path} is damaged ({error}). Remove that line to go on without the "
+                    "one write that it holds, or move the file away to go on without any of them."
+                ) from None
+
+
 class Journal:
     def __init__(self, directory: Path, patience: float) -> None:
         self._path = directory / "journal"
         self._folding = directory / "journal.folding"
+        self._folded = directory / "journal.folded"
         self._patience = patience
         self._threads = threading.Lock()
         self._processes = Lock(directory / "journal.lock")
@@ -122,14 +143,14 @@ class Journal:
                 with contextlib.suppress(OSError), open(path, "r+b") as file:
                     os.fsync(file.fileno())
 
-    def pending(self) -> Iterator[Iterator[tuple[Batch, int]]]:
-        """All that was written so far, file by file. A file is removed when the next is asked for.
+    def pending(self) -> Iterator[Batches]:
+        """All that was written so far, file by file. A file counts as folded when the next is asked for.
 
-        Only the holder of the lease may call this.
+        Only the holder of the lease may call this, or what follows.
         """
         if self._folding.exists():
-            yield self._read()
-            self._folding.unlink()
+            yield _read(self._folding)
+            self._keep()
         with self._locked():
             self._open().close()
             if not self.size:
@@ -138,25 +159,26 @@ class Journal:
             sessions = self._sessions
             self._open().close()
             self._sessions = sessions
-        yield self._read()
+        yield _read(self._folding)
+        self._keep()
+
+    def _keep(self) -> None:
+        if not self._folded.exists():
+            self._folding.replace(self._folded)
+            return
+        with self._folding.open("rb") as new, self._folded.open("ab") as kept:
+            shutil.copyfileobj(new, kept)
         self._folding.unlink()
 
-    def _read(self) -> Iterator[tuple[Batch, int]]:
-        with self._folding.open("rb") as file:
-            for number, line in enumerate(file, 1):
-                start = line.rfind(b"\x1e") + 1
-                if not line.endswith(b"\n"):
-                    return
-                try:
-                    body = line[start + 8 : -1]
-                    if line[start : start + 8] != _head(body):
-                        raise ValueError("wrong checksum")
-                    yield _decode(body), len(body)
-                except ValueError as error:
-                    raise StoreError(
-                        f"Line {number} of {self._folding} is damaged ({error}). "
-                        "Remove that line to go on without the one write that it holds."
-                    ) from None
+    @property
+    def folded_size(self) -> int:
+        return self._folded.stat().st_size if self._folded.exists() else 0
+
+    def folded(self) -> Batches:
+        return _read(self._folded)
+
+    def forget_folded(self) -> None:
+        self._folded.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

@@ -1,13 +1,10 @@
 """Locks between processes. The system frees them when their holder dies."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from ..errors import StoreError
-
-
-class Busy(StoreError):
-    """Another process kept the store for longer than we wait."""
+from .failures import Busy
 
 
 class Lock:
@@ -25,6 +22,11 @@ class Lock:
                 f"Another process keeps the agent's memory in {self._path.parent} locked. It may be a "
                 "suspended server or kernel: resume or end it, and try again."
             ) from None
+
+    def take_if_free(self) -> bool:
+        with suppress(Busy):
+            self.take(0)
+        return self.held
 
     def release(self) -> None:
         self._lock.release()
@@ -45,8 +47,12 @@ class Lease:
         self._lease = Lock(directory / "lease.lock")
         self._queue = Lock(directory / "queue.lock")
 
+    @property
+    def held(self) -> bool:
+        return self._lease.held
+
     def take(self, deadline: float) -> None:
-        if self._lease.held:
+        if self.held:
             return
         self._queue.take(deadline)
         try:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import sqlite3
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +17,8 @@ from ..api import Found, Hit, MemoryQuery
 from ..errors import AgentError, ConfigError
 from ..interfaces import Embedder
 from . import feed, index, vectors
+from .failures import unusable
+from .locks import Lock
 from .search import Bounds, Search
 
 if TYPE_CHECKING:
@@ -25,6 +28,9 @@ T = TypeVar("T")
 
 MEANING_SECONDS = 20.0
 """How long a search waits for vectors."""
+TURN_SECONDS = 2.0
+"""How long it waits for whoever else is indexing."""
+_BEHIND = "Many messages are being indexed, so the latest may be missing. Search again in a while."
 _LEAD_IN = 150
 
 
@@ -37,7 +43,7 @@ class Recall:
     ) -> None:
         self.path, self._read, self._patience = path, read, patience
         self._codes = vectors.Codes()
-        self._following, self._embedding = asyncio.Lock(), asyncio.Lock()
+        self._embedding = asyncio.Lock()
 
     async def _use(self, job: Callable[..., T], *arguments: Any) -> T:
         def use() -> T:
@@ -46,21 +52,39 @@ class Recall:
 
         return await asyncio.to_thread(use)
 
-    async def catch_up(self) -> None:
+    @asynccontextmanager
+    async def turn(self, seconds: float) -> AsyncIterator[bool]:
+        """One at a time, in any process, brings the index up to date. False if the turn hasn't come."""
+        if not self.path.exists():
+            await self._read(lambda db: None)  # The store makes the directory.
+        lock, deadline = Lock(self.path.with_suffix(".lock")), time.monotonic() + seconds
+        try:
+            while not lock.take_if_free() and time.monotonic() < deadline:
+                await asyncio.sleep(0.01)
+        except OSError as error:
+            raise unusable(self.path, error) from None
+        try:
+            yield lock.held
+        finally:
+            lock.release()
+
+    async def follow(self) -> None:
         """In slices, between which others can use the database."""
-        async with self._following:
-            if not self.path.exists():
-                await self._read(lambda db: None)  # The store makes the directory.
-            while news := await self._read(partial(feed.after, start=await self._use(index.mark))):
-                await self._use(index.apply, news)
-                # A run that keeps writing would otherwise be chased, and slowed, for as long as it lasts.
-                if news.last and await self._use(index.mark) == news.end:
-                    return
+        while news := await self._read(partial(feed.after, start=await self._use(index.mark))):
+            await self._use(index.apply, news)
+            # A run that keeps writing would otherwise be chased, and slowed, for as long as it lasts.
+            if news.last and await self._use(index.mark) == news.end:
+                return
+
+    async def catch_up(self) -> bool:
+        """False if someone else has been at it for long, as after an import."""
+        async with self.turn(TURN_SECONDS) as ours:
+            if ours:
+                await self.follow()
+            return ours
 
     async def vacuum(self) -> None:
-        await self.catch_up()
-        async with self._following:
-            await self._use(index.vacuum)
+        await self._use(index.vacuum)
 
     async def embed(
         self, embedder: Embedder, workspace: str | None = None, while_: Callable[[], bool] = lambda: True
@@ -78,7 +102,9 @@ class Recall:
     async def _texts(self, batch: dict[int, int], lead_in: bool) -> list[str]:
         """A reply means more after the end of what it answers, which is added where tokens cost nothing."""
         before = await self._use(vectors.before, batch) if lead_in else {}
-        entries = await self._read(partial(feed.entries, numbers={*batch.values(), *before.values()}))
+        entries = await self._read(
+            partial(feed.entries, numbers={*batch.values(), *before.values()}, whole=False)
+        )
         texts = {number: feed.searchable(entry.message) for number, entry in entries.items()}
         return [
             f"{texts.get(before.get(id, 0), '')[-_LEAD_IN:]}\n{texts.get(number, '')}".strip()
@@ -91,7 +117,7 @@ class Recall:
                 "Search by meaning needs the setting `memory.embeddings`; in privacy mode, a local model. "
                 "Search by keyword instead."
             )
-        await self.catch_up()
+        behind = not await self.catch_up()
         vector: vectors.Vector = ()
         notice, ranked = "", query.by != "recency" and bool(query.q.strip())
         if embedder and ranked and query.by != "keyword":
@@ -108,13 +134,13 @@ class Recall:
             return Search(db, query, bounds).best(model, vector, codes)
 
         scores = await self._use(search)
-        entries = await self._read(partial(feed.entries, numbers=scores))
+        entries = await self._read(partial(feed.entries, numbers=scores, whole=True))
         hits = [
             Hit(e.session_id, m.content, score, e.turn_id, m.role, e.created, m.name, feed.calls(m))
             for number, score in scores.items()
             if (e := entries.get(number)) and (m := e.message)
         ]
-        return Found(hits, notice)
+        return Found(hits, f"{_BEHIND * behind} {notice}".strip())
 
     async def _meaning(
         self, query: MemoryQuery, workspace: str, embedder: Embedder

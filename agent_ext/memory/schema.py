@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import StoreError
+from .failures import ELSEWHERE
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -54,15 +56,14 @@ MIGRATIONS = {
 
 def create(db: DuckDBPyConnection) -> None:
     db.execute("CREATE TABLE migrations (version INTEGER, name VARCHAR, applied DOUBLE)")
-    migrate(db, "")
 
 
-def migrate(db: DuckDBPyConnection, path: object) -> None:
+def migrate(db: DuckDBPyConnection, path: Path) -> None:
     applied = [name for (name,) in db.execute("SELECT name FROM migrations ORDER BY version").fetchall()]
     if applied != list(MIGRATIONS)[: len(applied)]:
         raise StoreError(
             f"{path} is in format {len(applied)}, from a newer agent-ext; this one knows format "
-            f"{len(MIGRATIONS)}. Upgrade agent-ext, or set `data_dir` to another directory."
+            f"{len(MIGRATIONS)}. Upgrade agent-ext, {ELSEWHERE}"
         )
     for version, (name, sql) in enumerate(MIGRATIONS.items(), 1):
         if version > len(applied):

@@ -19,8 +19,9 @@ from msgspec.structs import replace
 from ..errors import StoreError
 from ..messages import Message, Stretch
 from ..records import CachedStep, Change, Entry, Fact, Record, Session, Spending, Turn
-from . import pages, rows
+from . import rows
 from .database import FOLD_BYTES, Database
+from .failures import Busy, unusable
 from .journal import Batch, Journal
 from .worker import Worker
 
@@ -34,7 +35,8 @@ _Steps = dict[tuple[str, str], list[CachedStep]]
 
 INDEX = "search.sqlite"
 BULK = 5_000
-"""Of so many messages the writer makes the index, rather than leave it to the next search."""
+"""Of so many added records the writer makes the index, rather than leave it to the next search."""
+_BULK_SECONDS = 120
 
 
 class DuckStore:
@@ -62,12 +64,42 @@ class DuckStore:
         if batch.facts:
             self._no_wiki = {}
         await self._call(lambda store: store.append(batch))
-        if len(batch.entries) > 1:  # An import. A turn writes one at a time.
-            self._unindexed += sum(bool(entry.message.content) for entry in batch.entries)
-            if self._unindexed >= BULK:
-                self._unindexed = 0
-                with suppress(StoreError):  # All is stored, and a search will try again.
-                    await self.recall.catch_up()
+
+    async def add(self, session: Session, pages: AsyncIterator[list[Record]]) -> None:
+        """Write a new session of any size while others use the store. It appears once it is whole."""
+        first, second = await anext(pages), await anext(pages, None)
+        if second is None and self._unindexed + len(first) < BULK:
+            self._unindexed += len(first)
+            await self.write(session, *first)
+            return
+        async with self._indexing():
+            if await self.session(session.id):  # The same file was imported while we waited.
+                return
+            # Marks what follows as a vacuum's to remove, should this process die before the end.
+            await self._erase(session.id)
+            try:
+                await self.write(*first)
+                await self.write(*second or ())
+                async for page in pages:
+                    await self.write(*page)
+                await self.write(session)
+            except BaseException:
+                with suppress(StoreError):
+                    await self._erase(session.id)
+                raise
+            self._unindexed = 0
+            with suppress(StoreError):  # All is stored, and a search will try again.
+                await self.recall.follow()
+
+    @asynccontextmanager
+    async def _indexing(self) -> AsyncIterator[None]:
+        async with self.recall.turn(_BULK_SECONDS) as ours:
+            if not ours:
+                raise Busy("Another import or vacuum is under way. Try again when it has ended.")
+            yield
+
+    async def _erase(self, session_id: str) -> None:
+        await self._call(lambda store: store.append(Batch(time.time(), deleted=session_id)))
 
     async def session(self, id: str) -> Session | None:
         known = await self._call(lambda store: store.journal.sessions())
@@ -129,7 +161,7 @@ class DuckStore:
         empty, moment = self._no_wiki, await self._call(lambda store: store.journal.sessions())
         if empty.get(workspace) is moment:
             return []
-        if not (found := await self._read(lambda db: pages.facts(db, workspace))):
+        if not (found := await self._read(lambda db: rows.facts(db, workspace))):
             empty[workspace] = moment
         return found
 
@@ -137,7 +169,7 @@ class DuckStore:
         return await self._read(lambda db: rows.spending(db, session_id))
 
     async def delete_session(self, id: str) -> None:
-        await self._call(lambda store: store.append(Batch(time.time(), deleted=id)))
+        await self._erase(id)
         await self._read(lambda db: None)
         if (self._directory / INDEX).exists():
             with suppress(StoreError):  # A search or a vacuum catches up first, and reports it.
@@ -177,12 +209,13 @@ class DuckStore:
             files = [self._directory / INDEX, *self._directory.glob("memory.duckdb*")]
             return sum(file.stat().st_size for file in files if file.exists())
 
-        for id in await self._read(rows.written_after_deletion):
-            await self.delete_session(id)
-        await self.recall.catch_up()
-        before = await self._on_reader(size)
-        await self._on_reader(Database.vacuum)
-        await self.recall.vacuum()
+        async with self._indexing():
+            for id in await self._read(rows.written_after_deletion):
+                await self._erase(id)
+            await self.recall.follow()
+            before = await self._on_reader(size)
+            await self._on_reader(Database.vacuum)
+            await self.recall.vacuum()
         for leftover in self._directory.glob("snapshot-*/copy.duckdb"):
             await asyncio.to_thread(shutil.rmtree, leftover.parent, ignore_errors=True)
         return before, await self._on_reader(size)
@@ -202,7 +235,7 @@ class DuckStore:
         try:
             return await asyncio.wrap_future(future)
         except OSError as error:
-            raise self._unusable(error) from None
+            raise unusable(self._directory, error) from None
 
     async def _call(self, job: Callable[[_OpenStore], T]) -> T:
         if self._open and self._open.pid != os.getpid():
@@ -211,13 +244,7 @@ class DuckStore:
         try:
             return await store.writer.run(lambda: job(store))
         except OSError as error:
-            raise self._unusable(error) from None
-
-    def _unusable(self, error: OSError) -> StoreError:
-        return StoreError(
-            f"The agent's memory in {self._directory} can't be used: {error.strerror or error}. "
-            "Mend that, or set `data_dir` to another directory."
-        )
+            raise unusable(self._directory, error) from None
 
 
 class _OpenStore:

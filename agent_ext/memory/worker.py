@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .locks import Busy
+from .failures import Busy
 
 T = TypeVar("T")
 _Done = Callable[[Any, BaseException | None], None]

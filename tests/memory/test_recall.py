@@ -162,6 +162,7 @@ async def test_messages_from_before_the_index_are_found(store, tmp_path, monkeyp
     with monkeypatch.context() as patch, database._connect(tmp_path / "memory.duckdb", {}) as db:
         patch.setattr(schema, "MIGRATIONS", dict(list(schema.MIGRATIONS.items())[:1]))
         schema.create(db)
+        schema.migrate(db, tmp_path)
         db.execute(
             """INSERT INTO sessions VALUES ('a', '/w', '', '', 0, '{}');
             INSERT INTO messages VALUES (1, 'a', 't', 1, 0, 'user', 'old', '', '', NULL,

@@ -2,8 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -16,8 +17,9 @@ from ...child import Overrun, in_child
 from ...errors import AgentError, BadRequest, ToolError
 from ...interfaces import Store
 from ...memory import DuckStore
-from ...records import Entry, Session, Turn
+from ...records import Entry, Record, Session, Turn
 from ...secrets import Secrets
+from .. import history
 from ..core import Engine
 from ..finding import archive
 from ..routing import BodyLimit, route
@@ -30,6 +32,7 @@ T = TypeVar("T")
 MAX_BYTES = 250_000_000
 _IN_PROCESS_MESSAGES = 5_000
 _IN_PROCESS_BYTES = 500_000
+_PAGE_CHARACTERS = 1_000_000
 Format = Literal["agent", "codex", "messages"]
 _WRITERS = {"agent": transcript.write, "codex": codex.write, "messages": plain.write}
 _READERS = {"agent-ext": transcript.read, "session_meta": codex.read}
@@ -59,6 +62,18 @@ def _admit(data: bytes, workspace: str, secrets: Secrets) -> tuple[Session, list
         raise BadRequest(f"{where}: {why[:300]}. Nothing was imported from this file.") from None
 
 
+async def _pages(turns: list[Turn], entries: list[Entry]) -> AsyncIterator[list[Record]]:
+    page: list[Record] = []
+    size = 0
+    for record in chain[Record](turns, entries):
+        if size > _PAGE_CHARACTERS:
+            yield page
+            page, size = [], 0
+        page.append(record)
+        size += 250 + (len(record.message.content) if isinstance(record, Entry) else 0)
+    yield page
+
+
 class Importer:
     """Asks the store what it has only once, as a question between two writes makes it catch up."""
 
@@ -77,7 +92,7 @@ class Importer:
             (s.workspace, s.name) == (session.workspace, session.name) for s in self._known.values()
         ):
             session = replace(session, name="")
-        await store.write(session, *turns, *entries)
+        await history.add(store, session, _pages(turns, entries))
         self._known[session.id] = session
         return Imported(session, len(entries), added=True)
 

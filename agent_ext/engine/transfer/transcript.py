@@ -4,14 +4,14 @@ import json
 import re
 import time
 from collections.abc import Iterable, Iterator
-from io import StringIO
+from io import BytesIO, TextIOWrapper
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Struct
 
 from ...messages import Image, Json, Message, ToolCall
-from ...records import Session, Turn
+from ...records import Session, Turn, lineage
 
 VERSION = 1
 _DATA_URL = re.compile(r"data:(image/[\w.+-]+);base64,(.+)")
@@ -46,15 +46,11 @@ class Transcript(NamedTuple):
 
     def branch(self) -> list[Said]:
         """What was said on the current branch."""
-        path, at = [], self.session.head
-        for turn, said in reversed(self.turns):
-            if turn.id == at:
-                path.append(said)
-                at = turn.parent_id
+        said = {turn.id: its for turn, its in self.turns}
         return [
             one
-            for said in reversed(path)
-            for one in said
+            for turn in lineage((turn for turn, _ in self.turns), self.session.head)
+            for one in said[turn.id]
             if one.message.role != "compaction" and one.message.details.get("role") != "opening"
         ]
 
@@ -68,11 +64,12 @@ class Lines:
     def __iter__(self) -> Iterator[Json]:
         encoding = json.detect_encoding(self._data)
         try:
-            text = self._data.decode(encoding)
+            self._data.decode(encoding)
         except UnicodeDecodeError as error:
             self.number = self._data[: error.start].decode(encoding, "replace").count("\n") + 1
             raise ValueError("this is not UTF-8 text. Unpack the file, or save it as UTF-8") from None
-        for self.number, line in enumerate(StringIO(text, newline=None), 1):
+        lines = TextIOWrapper(BytesIO(self._data), encoding)
+        for self.number, line in enumerate(lines, 1):
             if line.strip():
                 try:
                     record = json.loads(line)

@@ -87,7 +87,7 @@ def plain(text: str) -> str:
     )
 
 
-def _joined(text: str | list[str]) -> str:
+def joined(text: str | list[str]) -> str:
     return text if isinstance(text, str) else "".join(text)
 
 
@@ -98,19 +98,19 @@ def told(outputs: list[Json]) -> ToolResult:
     for output in outputs:
         data = output.get("data", {})
         if "text" in output:
-            text = plain(_joined(output["text"]))
+            text = plain(joined(output["text"]))
             parts.append(_CELL_FILE.sub(r"Cell, line \1", text) if "ipykernel_" in text else text)
         elif "traceback" in output:
             trace = plain("\n".join(output["traceback"]) or f"{output['ename']}: {output['evalue']}")
             # The count differs from one run of a notebook to the next, and tells the model nothing.
             parts.append(re.sub(r"Cell In\[\d+\]", "Cell", trace))
         elif kind := next((kind for kind in ("image/png", "image/jpeg") if kind in data), None):
-            image = Image(kind, "".join(_joined(data[kind]).split()))
+            image = Image(kind, "".join(joined(data[kind]).split()))
             fits = len(images) < MAX_IMAGES and len(image.data) <= MAX_IMAGE_BASE64
             images += [image] if fits else []
             parts.append(f"[figure {len(images)}]" if fits else "[a figure, left out: too many or too large]")
         elif kind := next((kind for kind in ("text/markdown", "text/plain") if kind in data), None):
-            parts.append(_DATA_URL.sub("base64,…", plain(_joined(data[kind]))))
+            parts.append(_DATA_URL.sub("base64,…", plain(joined(data[kind]))))
         else:
             parts.append(f"[{', '.join(data)} output]")
     errors = [output["ename"] for output in outputs if output.get("output_type") == "error"]

@@ -27,7 +27,7 @@ async def mentions(engine: Engine, notebook: Path | None, query: str) -> list[ap
     with suppress(AgentError, TimeoutError):
         if notebook:
             read = await asyncio.wait_for(engine.host.notebooks.open(notebook).read(), 1)
-            names, redact = read.names(), engine.setup.secrets.redact
+            names, redact = read.names, engine.setup.secrets.redact
             found = [c for c in read.cells if query.lower() in f"cell:{names[c.id]}\n{c.source}".lower()]
             return [
                 api.Mention(f"cell:{names[c.id]}", redact(c.source).strip().partition("\n")[0][:120], "cell")

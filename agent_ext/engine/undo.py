@@ -5,7 +5,6 @@ import hashlib
 import itertools
 import os
 import stat
-import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -122,7 +121,7 @@ def _restore(change: Change) -> str:
             return "removed"
         if change.before is None:
             raise ToolError(f"no copy was kept, as it is not a file of at most {MAX_SNAPSHOT:,} bytes")
-        write_atomically(path, change.before, threading.Event())
+        write_atomically(path, change.before)
         if now == _ABSENT:
             path.chmod(facts["mode"])
     return "restored"
@@ -153,7 +152,7 @@ class _Undoing:
             self.kept[path] = str(error)
 
     async def notebook(self, document: Document, changes: list[Change]) -> None:
-        steps = [Step.of(change) for change in changes if change.kind == "cell"]
+        steps = await asyncio.to_thread(list, (Step.of(c) for c in changes if c.kind == "cell"))
         if not document.is_open and not await asyncio.to_thread(document.path.exists):
             self.kept[document.path] = "it has been moved or deleted"
             return
@@ -162,7 +161,7 @@ class _Undoing:
         except ToolError as error:
             self.kept[document.path], self.failed = str(error), True
             return
-        names = draft.notebook.names()
+        names = draft.notebook.names
         notes = [
             *(f"cell {_quoted(names.get(id, id))}, which changed since" for id in sorted(draft.kept)),
             *(f"the newer outputs of cell {_quoted(names[id])}" for id in draft.order() if id in draft.rerun),

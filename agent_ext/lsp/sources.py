@@ -7,10 +7,12 @@ import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..disk import Codec, explained, open_regular
+from ..disk import explained, open_regular
 from ..errors import ToolError
 from ..notebooks.cells import Notebook
 from ..tooling import Context
+from ..tools.encoding import Codec
+from ..tools.redacted import unix
 
 MAX_BYTES = 1_000_000
 _UNKNOWN = 'eval("")'
@@ -62,7 +64,7 @@ class Source:
 
 
 def _split(text: str) -> list[str]:
-    return re.split(r"\r\n|\r|\n", text)
+    return unix(text).split("\n")
 
 
 def _is_python(code: str) -> bool:
@@ -103,7 +105,7 @@ def _plain(line: str) -> str:
 
 
 def _of_notebook(path: Path, name: str, notebook: Notebook) -> Source:
-    python, names = notebook.speaks == "python", notebook.names()
+    python, names = notebook.speaks == "python", notebook.names
     code = [cell for cell in notebook.cells if cell.type == "code"]
     if sum(len(cell.source) for cell in code) > MAX_BYTES:
         raise ToolError(f"{name} has over {MAX_BYTES:,} characters of code. Use grep.")

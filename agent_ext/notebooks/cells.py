@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
@@ -40,11 +41,15 @@ class Cell(Struct, frozen=True):
     """Where asked for, the cell in format 4, as JSON. It may be huge, so it is passed on unparsed."""
 
     @property
+    def runnable(self) -> bool:
+        return self.type == "code" and bool(self.source.strip())
+
+    @property
     def outdated(self) -> bool:
         return self.count is not None and (self.edited or (self.mark or {}).get("stale") == self.count)
 
 
-class Notebook(Struct, frozen=True):
+class Notebook(Struct, frozen=True, dict=True):
     cells: list[Cell]
     language: str = ""
     kernel: str = ""
@@ -59,6 +64,7 @@ class Notebook(Struct, frozen=True):
     def speaks(self) -> str:
         return self.language.lower() or "python"
 
+    @cached_property
     def names(self) -> dict[str, str]:
         """Each id as the model is told it: Lab's long ones are cut, where that leaves them distinct."""
         starts = Counter(cell.id[:_SHORT] for cell in self.cells)
@@ -67,13 +73,14 @@ class Notebook(Struct, frozen=True):
             for cell in self.cells
         }
 
+    @cached_property
+    def _by_name(self) -> dict[str, Cell]:
+        return {self.names[cell.id]: cell for cell in self.cells} | {cell.id: cell for cell in self.cells}
+
     def find(self, name: str) -> Cell:
-        found = [cell for cell in self.cells if cell.id == name] or [
-            cell for cell in self.cells if len(name) == _SHORT and cell.id.startswith(name)
-        ]
-        if len(found) == 1:
-            return found[0]
-        names = list(self.names().values())
+        if name in self._by_name:
+            return self._by_name[name]
+        names = list(self.names.values())
         more = " and more, which read_notebook lists" if len(names) > _LISTED else ""
         raise ToolError(
             f"There is no cell `{name}`; the ids are {', '.join(names[:_LISTED]) or 'none'}{more}."

@@ -25,6 +25,7 @@ from .pending import Pointer
 BRIEF_WAIT = 0.2
 SHOWN = 4_000
 SEEN = "agent_ext.cells"
+FOCUS = "agent_ext.focus"
 
 
 class Journal(Protocol):
@@ -93,7 +94,7 @@ class Desk:
     ) -> list[Pointer]:
         model = self.author()["model"]
         changes: list[tuple[str, Json, bytes | None]] = [("notebook", {}, None)] if new else []
-        changes += [("cell", *replace(step, model=model).stored) for step in steps]
+        changes += await asyncio.to_thread(list, (("cell", *replace(s, model=model).stored) for s in steps))
         return await self.journal.record(position, document.path, *changes)
 
     async def change(self, document: Document, plan: Callable[[Draft], None]) -> Draft:
@@ -108,7 +109,8 @@ class Desk:
 
         draft = await document.change(plan, record, missing_ok=True)
         self.seen(document).update({s.id: s.source for s in draft.steps if s.kind in ("added", "replaced")})
-        await reviews.update(document, self.data_dir, add=pointers if draft.steps else ())
+        if draft.steps:
+            await reviews.update(document, self.data_dir, add=pointers)
         return draft
 
     def _quoted(self, document: Document, cell: Cell) -> str:
@@ -120,7 +122,7 @@ class Desk:
 
     def forget(self) -> None:
         """For a model that no longer has the turns in which it was told these."""
-        self.state.pop("agent_ext.focus", None)
+        self.state.pop(FOCUS, None)
         self.state.pop(SEEN, None)
 
     async def whereabouts(self) -> str:
@@ -132,14 +134,14 @@ class Desk:
             if self.workspace.hides(self.workspace.resolve(self.own.path)):
                 return ""
             focus = msgspec.convert(told, _Focus)
-            if self.state.get("agent_ext.focus") == (self.own, focus):
+            if self.state.get(FOCUS) == (self.own, focus):
                 return ""
             cells = [Cell(key, "", "", key) for key in dict.fromkeys([focus.cell.key, *focus.selected])]
             if not focus.has_ids:
                 cells = (await asyncio.wait_for(self.own.read(), BRIEF_WAIT)).cells
-            ids, names = {cell.key: cell.id for cell in cells}, Notebook(cells).names()
+            ids, names = {cell.key: cell.id for cell in cells}, Notebook(cells).names
             if active := ids.get(focus.cell.key):
-                self.state["agent_ext.focus"] = (self.own, focus)
+                self.state[FOCUS] = (self.own, focus)
                 source = self._quoted(self.own, replace(focus.cell, id=active))
                 selected = ", ".join(names[ids[key]] for key in focus.selected if key in ids)
                 lines = [

@@ -18,6 +18,7 @@ from .tabs import Stale, Tab, Tabs, moved
 
 ATTEMPTS = 8
 REMEMBERED = 20
+PAGES = 16
 
 
 class _Answer(msgspec.Struct):
@@ -67,13 +68,17 @@ class Document:
 
     async def _wholes(self, tab: Tab | None, notebook: Notebook, ids: Collection[str]) -> dict[str, str]:
         wanted = {cell.key: cell for cell in notebook.cells if cell.id in ids}
-        again = await self._fetch(tab, wanted) if wanted else notebook
-        found = {
-            wanted[cell.key].id: cell.whole
-            for cell in again.cells
-            if cell.key in wanted and cell.source == wanted[cell.key].source
-        }
-        if again.version != notebook.version or len(found) < len(wanted):
+        keys, found = list(wanted), {}
+        # A tab's answer is decoded on the event loop, so many cells come in several.
+        page = max(PAGES, len(keys) // PAGES if tab else len(keys))
+        for start in range(0, len(keys), page):
+            again = await self._fetch(tab, keys[start : start + page])
+            if again.version != notebook.version:
+                raise Stale
+            found |= {
+                wanted[c.key].id: c.whole for c in again.cells if c.whole and c.source == wanted[c.key].source
+            }
+        if len(found) < len(wanted):
             raise Stale
         return found
 

@@ -12,6 +12,14 @@ from ..messages import Json
 from ..records import Change
 from .cells import Batch, Cell, Notebook, Op
 
+# Kernels add keys of their own, which would make the notebook invalid.
+_FIELDS: dict[str, Json] = {
+    "stream": {"name": "stdout", "text": ""},
+    "display_data": {"data": {}, "metadata": {}},
+    "execute_result": {"data": {}, "metadata": {}, "execution_count": None},
+    "error": {"ename": "", "evalue": "", "traceback": []},
+}
+
 
 class Step(Struct, frozen=True, omit_defaults=True):
     """One change to one cell."""
@@ -49,7 +57,12 @@ def new_cell_id() -> str:
 
 def outputs_json(outputs: list[Json], count: int | None) -> str:
     """Outputs that were just made in the user's kernel, which are trusted as the user's own would be."""
-    cell = {"outputs": outputs, "execution_count": count, "metadata": {"trusted": True}}
+    valid = [
+        {"output_type": kind} | {key: output.get(key) or blank for key, blank in _FIELDS[kind].items()}
+        for output in outputs
+        if (kind := output.get("output_type", "")) in _FIELDS
+    ]
+    cell = {"outputs": valid, "execution_count": count, "metadata": {"trusted": True}}
     return msgspec.json.encode(cell).decode()
 
 
@@ -127,14 +140,13 @@ class Draft:
 
     def former_place(self, step: Step) -> str:
         """The nearest cell that was above this one, and is still there."""
-        above = set(step.order[: step.order.index(step.id)])
         here = [id for id in self.order() if id != step.id]
-        place = next((id for id in reversed(step.order) if id in above and id in here), "")
-        for other in self.history:
-            if step.id in other.order:
-                above |= set(other.order[: other.order.index(step.id)]) - set(step.order)
+        above = step.order[: step.order.index(step.id)]
+        place = next(filter(set(here).__contains__, reversed(above)), "")
+        # Cells that were gone at this step may be back, and other steps know where those stood.
         for id in here[here.index(place) + 1 if place else 0 :]:
-            if id not in above or id in step.order:
+            orders = (other.order for other in self.history if id in other.order and step.id in other.order)
+            if id in step.order or not any(order.index(id) < order.index(step.id) for order in orders):
                 break
             place = id
         return place
@@ -153,7 +165,7 @@ class Draft:
             elif cell is None:
                 self.kept |= set() if step.kind == "added" else {step.id}
             elif step.kind == "moved":
-                order = [id for id in self.order() if id in step.order]
+                order = list(filter(set(step.order).__contains__, self.order()))
                 above = ["", *order][order.index(step.id)]
                 if force or above == step.after or (step.after and step.after not in order):
                     self.move(cell, self.former_place(step))

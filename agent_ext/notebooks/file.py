@@ -2,7 +2,6 @@
 
 import json
 import sqlite3
-import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -15,8 +14,9 @@ from jupyter_core.paths import jupyter_data_dir
 from ..disk import check_writable, explained, open_regular, write_atomically
 from ..errors import ToolError
 from ..messages import Json, well_formed
+from ..outputs import joined
 from .cells import MARK, Batch, Notebook, Op
-from .ipynb import BLANK, Ipynb, joined
+from .ipynb import BLANK, Ipynb
 from .tabs import Stale
 
 MAX_BYTES = 200_000_000
@@ -100,7 +100,6 @@ def _told(key: str, cell: Json, has_ids: bool) -> Json:
 
 @dataclass
 class _Slot:
-    key: str
     trusted: bool
     index: int | None = None
     """Where it was in the file."""
@@ -111,16 +110,18 @@ def apply(path: Path, version: str, batch: Batch, ids: dict[str, str]) -> None:
     """`ids` has each key's id, for a file that should store them but lacks some."""
     with _opened(path, version) as file:
         trusted = _is_signed(file)
-        slots = [_Slot(f"#{index}", trusted, index) for index in range(len(file.stored))]
+        known = {f"#{index}": _Slot(trusted, index) for index in range(len(file.stored))}
+        order = list(known)
         for op in batch.ops:
-            _apply(op, slots, file)
+            _apply(op, known, order, file)
+        slots = [known[key] for key in order]
         cells: list[int | Json] = []
-        for slot in slots:
+        for key, slot in zip(order, slots, strict=True):
             stored = None if slot.index is None else file.stored[slot.index]
             if slot.changed is None:
                 cells.append(slot.index or 0)
             else:
-                cells.append(file.revised(stored, slot.changed | {"id": ids.get(slot.key, slot.key)}))
+                cells.append(file.revised(stored, slot.changed | {"id": ids.get(key, key)}))
         text = file.with_cells(cells)
     if text == file.text and version != ABSENT:
         return
@@ -130,20 +131,19 @@ def apply(path: Path, version: str, batch: Batch, ids: dict[str, str]) -> None:
     if state(path)[0] != version:
         raise Stale
     with explained(path.name):
-        write_atomically(path, text.encode(), threading.Event())
+        write_atomically(path, text.encode())
 
 
-def _apply(op: Op, slots: list[_Slot], file: Ipynb) -> None:
-    def place(key: str) -> int:
-        return [slot.key for slot in slots].index(key)
-
+def _apply(op: Op, slots: dict[str, _Slot], order: list[str], file: Ipynb) -> None:
     given = json.loads(op.whole or "{}")
     trusted = bool(given.get("metadata", {}).pop("trusted", False))
-    slot = _Slot(op.key, trusted, changed=given) if op.do == "insert" else slots[place(op.key)]
+    if op.do == "insert":
+        slots[op.key] = _Slot(trusted, changed=given)
     if op.do in ("delete", "move"):
-        del slots[place(op.key)]
+        order.remove(op.key)
     if op.do in ("insert", "move"):
-        slots.insert(place(op.after) + 1 if op.after else 0, slot)
+        order.insert(order.index(op.after) + 1 if op.after else 0, op.key)
+    slot = slots[op.key]
     if op.do in ("insert", "write") or (op.do == "show" and given):
         cell = slot.changed = slot.changed or file.modern(file.stored[slot.index or 0])
         if op.do == "show":

@@ -8,13 +8,9 @@ from typing import Any
 
 from ..messages import Json
 
-_GAP = re.compile(r"[\s,:\ufeff]*")
+_SOLID = re.compile(r"[^\s,:\ufeff]")
 _decode = json.JSONDecoder().raw_decode
 BLANK = json.dumps({"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}, indent=1) + "\n"
-
-
-def joined(text: Any) -> str:
-    return text if isinstance(text, str) else "".join(text)
 
 
 class Ipynb:
@@ -101,7 +97,7 @@ def _holding(cell: Json) -> Any:
 
 
 def _skip(text: str, at: int) -> int:
-    return _GAP.match(text, at).end()  # type: ignore[union-attr]
+    return next(_SOLID.finditer(text, at)).start()
 
 
 def _members(text: str, at: int) -> Iterator[tuple[str | None, int, int]]:

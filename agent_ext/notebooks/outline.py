@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 
 from ..messages import ToolResult, well_formed
 from ..outputs import plain, told
@@ -12,6 +13,7 @@ from .cells import Cell, Notebook
 from .names import names
 
 BYTES = 15_500
+_MOST_ROWS = 500
 _LEGEND = "id [run count] first line | =defines <uses | outputs"
 _HEADING = re.compile(r"^```.*?^```|^(#{1,6} [^\n]*)", re.MULTILINE | re.DOTALL)
 # How many characters of a first line and how many names are shown: the first of these that fits.
@@ -30,11 +32,8 @@ class _Row:
 
     def shown(self, width: int, most: int) -> str:
         def few(sign: str, found: list[str]) -> str:
-            return (
-                sign + ",".join(name[:40] for name in found[:most]) + "…" * (len(found) > most)
-                if found
-                else ""
-            )
+            listed = ",".join(name[:40] for name in found[:most]) + "…" * (len(found) > most)
+            return listed and sign + listed
 
         text = _cut(self.text, width) + (f" +{self.lines - 1}" if self.lines > 1 else "")
         flow = f"{few('=', self.defines)} {few('<', self.uses)}".strip()
@@ -58,7 +57,6 @@ def _head(cell: Cell, name: str) -> str:
 
 
 def _rows(notebook: Notebook, secrets: Secrets, seen: Mapping[str, str]) -> Iterator[_Row]:
-    called = notebook.names()
     makers: dict[str, tuple[int, bool]] = {}
     for cell in notebook.cells:
         source = secrets.redact(cell.source).strip()
@@ -76,7 +74,7 @@ def _rows(notebook: Notebook, secrets: Secrets, seen: Mapping[str, str]) -> Iter
         changed = seen.get(cell.id, cell.source) != cell.source
         notes = [_kind(cell.shows), "STALE" * stale, "CHANGED since you read it" * changed]
         error = cell.error and "ERROR " + " ".join(plain(secrets.redact(cell.error))[:500].split())
-        head = _head(cell, called[cell.id])
+        head = _head(cell, notebook.names[cell.id])
         yield _Row(head, text, source.count("\n") + 1, list(defines), uses, list(filter(None, notes)), error)
 
 
@@ -84,7 +82,7 @@ def outline(
     notebook: Notebook, title: str, secrets: Secrets, seen: Mapping[str, str], offset: int, room: int
 ) -> tuple[str, list[Cell]]:
     """As much from `offset` on as fits in `room` bytes, and the cells that it lists."""
-    rows = list(_rows(notebook, secrets, seen))[offset:]
+    rows = list(islice(_rows(notebook, secrets, seen), offset, offset + _MOST_ROWS))
     top = f"{title}: {len(notebook.cells):,} cells, {notebook.speaks}.\n{_LEGEND}; +N: more lines"
     room = min(room, BYTES) - len(top.encode()) - 60
     for detail in _DETAIL:
@@ -101,15 +99,14 @@ def outline(
     return "\n".join([top, *lines, *more]), notebook.cells[offset:end]
 
 
-def in_full(cells: list[tuple[str, Cell]]) -> list[ToolResult]:
-    """Each named cell's source and outputs. This parses `whole`, without which outputs are withheld."""
+def in_full(cells: list[Cell], called: Mapping[str, str]) -> list[ToolResult]:
+    """Each cell's source and outputs. This parses `whole`, without which outputs are withheld."""
     results = []
-    for name, cell in cells:
+    for cell in cells:
         shown = told(json.loads(cell.whole or "{}").get("outputs") or [])
         label = "output, from before the source changed" if cell.outdated else "output"
-        output = f"\n--- {label}\n{well_formed(shown.text)}" if shown.text else ""
-        output = output or (
-            f"\n--- {label}: withheld" if not cell.whole and (cell.shows or cell.error) else ""
-        )
-        results.append(ToolResult(f"=== {_head(cell, name)}\n{cell.source}{output}", shown.images))
+        text = well_formed(shown.text)
+        withheld = not cell.whole and (cell.shows or cell.error)
+        output = f"\n--- {label}: withheld" if withheld else text and f"\n--- {label}\n{text}"
+        results.append(ToolResult(f"=== {_head(cell, called[cell.id])}\n{cell.source}{output}", shown.images))
     return results

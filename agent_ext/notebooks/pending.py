@@ -6,11 +6,11 @@ small file of pointers to the store's records, so the server can tell without th
 
 import hashlib
 import json
-import uuid
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from ..disk import write_atomically
 from .tabs import moved
 
 Pointer = tuple[str, int]
@@ -35,9 +35,7 @@ def update(data_dir: str, notebook: Path, add: Iterable[Pointer] = (), drop: Ite
         file.unlink(missing_ok=True)
         return
     file.parent.mkdir(0o700, parents=True, exist_ok=True)
-    draft = file.with_name(f"{uuid.uuid4().hex}.tmp")
-    draft.write_text(json.dumps({"notebook": str(notebook), "changes": pointers[-MOST:]}))
-    draft.replace(file)
+    write_atomically(file, json.dumps({"notebook": str(notebook), "changes": pointers[-MOST:]}).encode())
 
 
 def rename(data_dir: str, old: Path, new: Path) -> None:

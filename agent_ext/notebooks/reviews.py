@@ -7,6 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from ..disk import explained
 from ..interfaces import Store
 from . import pending
 from .document import Document
@@ -43,7 +44,8 @@ async def update(
     document: Document, data_dir: str, add: Iterable[Pointer] = (), drop: Iterable[Pointer] = ()
 ) -> None:
     async with document.lock:
-        await asyncio.to_thread(pending.update, data_dir, document.path, add, drop)
+        with explained("The cells are as asked, but the list of changes to review can't be saved"):
+            await asyncio.to_thread(pending.update, data_dir, document.path, add, drop)
     document.tabs.tell(document.path, "reviews")
 
 
@@ -59,12 +61,10 @@ class _Waiting:
 
 async def _waiting(document: Document, store: Store, data_dir: str) -> _Waiting:
     pointers = await asyncio.to_thread(pending.load, data_dir, document.path)
-    stored = {
-        (turn, change.position): Step.of(change)
-        for turn in {turn for turn, _ in pointers}
-        for change in await store.changes(turn)
-        if change.kind == "cell"
-    }
+    changes = [change for turn in {turn for turn, _ in pointers} for change in await store.changes(turn)]
+    stored = await asyncio.to_thread(
+        lambda: {(c.turn_id, c.position): Step.of(c) for c in changes if c.kind == "cell"}
+    )
     steps: dict[Pointer, Step] = {}
     edited = set()
     for pointer in filter(stored.__contains__, pointers):

@@ -1,119 +1,155 @@
-"""Runs one cell, and keeps its outputs in the notebook up to date while it does."""
+"""Runs cells, while the notebook catches up with their outputs as often as its size allows."""
 
 import asyncio
 import time
 from contextlib import suppress
 from functools import partial
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import ToolError
 from ..messages import Json, ToolResult
 from ..notebooks import reviews
-from ..notebooks.cells import Cell, Notebook
+from ..notebooks.cells import Cell
 from ..notebooks.document import Document
 from ..notebooks.draft import Draft, Step, outputs_json
+from ..notebooks.pending import Pointer
 from ..outputs import told
 from ..tooling import Context
 from .kernel import execute
 
-# Kernels add keys of their own, which would make the notebook invalid.
-_FIELDS: dict[str, Json] = {
-    "stream": {"name": "stdout", "text": ""},
-    "display_data": {"data": {}, "metadata": {}},
-    "execute_result": {"data": {}, "metadata": {}, "execution_count": None},
-    "error": {"ename": "", "evalue": "", "traceback": []},
-}
+REST = 4
+"""After reading or updating the notebook, it is left alone for this many times as long as that took."""
+CONFLICT = "Conflict: the user has just edited or deleted this cell, so it wasn't run. Read it."
+
+
+class _Run(Struct, frozen=True):
+    source: str
+    outputs: list[Json] | None = None
+    """None until the kernel begins, so that a cell that never runs keeps what it had."""
+    count: int | None = None
+    running: bool = True
 
 
 class _Showing:
-    def __init__(self, context: Context, document: Document, cell: Cell) -> None:
-        self._context, self._document, self._cell = context, document, cell
-        self.outputs: list[Json] | None = None
-        """None until the kernel begins, so that a cell that never runs keeps what it had."""
-        self.count: int | None = None
+    def __init__(self, context: Context, document: Document) -> None:
+        self._desk, self._document = context.run.notebooks, document
         self._changed = asyncio.Event()
+        self.runs: dict[str, _Run] = {}
+        self._shown: dict[str, _Run] = {}
+        self._former_counts: dict[str, int | None] = {}
+        """Of each cell whose former outputs have been recorded."""
+        self._to_review: list[Pointer] = []
 
-    def started(self, count: int | None) -> None:
-        self.count = count
-        self.update([])
-
-    def update(self, outputs: list[Json]) -> None:
-        self.outputs = outputs
+    def update(self, id: str, **fields: object) -> None:
+        self.runs[id] = replace(self.runs[id], **fields)
         self._changed.set()
 
-    def _show(self, running: bool, draft: Draft) -> None:
-        cell = draft.get(self._cell.id)
-        if cell is None or cell.type != "code":
-            return
-        valid = [
-            {"output_type": kind} | {key: output.get(key) or blank for key, blank in _FIELDS[kind].items()}
-            for output in self.outputs or []
-            if (kind := output.get("output_type", "")) in _FIELDS
-        ]
-        whole = outputs_json(self._context.run.secrets.redact_json(valid), self.count)
-        draft.show(cell, "" if self.outputs is None else whole, running)
-        # A new kernel may give the very count at which the outputs went stale.
-        if not running and self.outputs is not None and cell.mark and "stale" in cell.mark:
-            draft.write(cell, cell.source, {key: value for key, value in cell.mark.items() if key != "stale"})
+    def _plan(self, runs: dict[str, _Run], draft: Draft) -> None:
+        in_file = bool(draft.notebook.version)
+        for cell in [cell for cell in draft.cells if cell.id in runs and cell.type == "code"]:
+            run = runs[cell.id]
+            # A tab that was closed took its unsaved outputs with it.
+            lost = in_file and cell.count == self._former_counts.get(cell.id)
+            if self._shown.get(cell.id) is run and not lost:
+                continue
+            if run.outputs is None:
+                if not in_file:
+                    draft.show(cell, "", run.running)
+                continue
+            if cell.id not in self._former_counts:
+                draft.steps.append(Step("ran", cell.id, run.source, mark=cell.mark, count=run.count))
+            draft.show(
+                cell, outputs_json(self._desk.secrets.redact_json(run.outputs), run.count), run.running
+            )
+            # A new kernel may give the very count at which the outputs went stale.
+            if cell.mark and "stale" in cell.mark and cell.source == run.source:
+                draft.write(cell, cell.source, {k: v for k, v in cell.mark.items() if k != "stale"})
+
+    async def _record(self, draft: Draft) -> None:
+        if steps := [step for step in draft.steps if step.kind == "ran"]:
+            pointers = await self._desk.record(self._desk.journal.reserve(), self._document, steps)
+            self._to_review += [pointer for pointer, step in zip(pointers, steps, strict=True) if step.mark]
+            counts = {cell.id: cell.count for cell in draft.cells}
+            self._former_counts |= {step.id: counts[step.id] for step in steps}
+
+    async def _show(self, save: bool) -> None:
+        runs = dict(self.runs)
+        await self._document.change(partial(self._plan, runs), self._record, save=save)
+        self._shown = runs
 
     async def stream(self) -> None:
-        """A big notebook, or one that is saved each time, is updated less often."""
         while True:
             await asyncio.sleep(0.05 if self._document.is_open else 1)
             await self._changed.wait()
             self._changed.clear()
             began = time.monotonic()
             with suppress(ToolError):
-                await self._document.change(partial(self._show, True), save=False)
-            await asyncio.sleep(4 * (time.monotonic() - began))
+                await self._show(save=False)
+            await asyncio.sleep(REST * (time.monotonic() - began))
 
-    async def finish(self) -> None:
-        await self._document.change(partial(self._show, False))
-
-
-async def run_cell(context: Context, document: Document, notebook: Notebook, approved: Cell) -> ToolResult:
-    """Run exactly the approved code, unless the cell no longer holds it."""
-    desk = context.run.notebooks
-    kernel, position = await desk.kernel(document, notebook), desk.journal.reserve()
-    showing = _Showing(context, document, approved)
-    steps: list[Step] = []
-
-    def begin(draft: Draft) -> None:
-        cell = draft.get(approved.id)
-        if cell is None or cell.source != approved.source:
-            raise ToolError(
-                "Conflict: the user has just edited or deleted this cell, so it wasn't run. Read it."
-            )
-        draft.steps.append(Step("ran", cell.id, cell.source, mark=cell.mark, count=cell.count))
-        draft.show(cell, "", running=True)
-
-    async def record(draft: Draft) -> None:
-        steps[:] = draft.steps
-        await desk.record(position, document, steps)
-
-    async def end() -> str:
+    async def finish(self, streaming: asyncio.Task[None]) -> list[ToolResult]:
+        """Saves once for all the cells, as Jupyter's save of a big notebook holds the server up."""
         streaming.cancel()
         await asyncio.wait([streaming])
+        if self._shown:
+            self._shown.popitem()  # With nothing to change, nothing would be saved.
         try:
-            if steps:
-                await showing.finish()
+            await self._show(save=True)
         except ToolError as error:
-            return f"\n[The outputs aren't in the notebook: {error}]"
+            return [ToolResult(f"[The outputs aren't in the notebook: {error}]")]
         finally:
-            if showing.outputs is not None:
-                pointers = await desk.record(position, document, [replace(steps[0], count=showing.count)])
-                if steps[0].mark:
-                    await reviews.update(document, desk.data_dir, add=pointers)
-        return ""
+            if self._to_review:
+                await reviews.update(self._document, self._desk.data_dir, add=self._to_review)
+        return []
 
+
+async def run_in_order(context: Context, document: Document, approved: list[Cell]) -> list[ToolResult]:
+    """As far as the first that fails, or that no longer holds the approved code."""
+    notebook, showing = await document.read(), _Showing(context, document)
+    names, read_again = notebook.names, 0.0
+
+    async def run(cell: Cell) -> ToolResult:
+        nonlocal notebook, read_again
+        kernel = await context.run.notebooks.kernel(document, notebook)
+        if (began := time.monotonic()) >= read_again:
+            notebook = await document.read()
+            read_again = time.monotonic() + REST * (time.monotonic() - began)
+        if cell.id not in notebook.names or notebook.find(cell.id).source != cell.source:
+            raise ToolError(CONFLICT)
+        showing.runs[cell.id], update = _Run(cell.source), partial(showing.update, cell.id)
+        update()
+        try:
+            outputs = await execute(
+                context,
+                kernel,
+                cell.source,
+                lambda outputs: update(outputs=outputs),
+                lambda count: update(outputs=[], count=count),
+            )
+            update(outputs=outputs)
+        finally:
+            update(running=False)
+        result = told(outputs)
+        if context.run.private:
+            return ToolResult(f"{result.outline} Privacy mode withholds outputs.", is_error=result.is_error)
+        return result
+
+    parts: list[ToolResult] = []
     streaming = asyncio.create_task(showing.stream())
     try:
-        await document.change(begin, record, save=False)
-        showing.update(await execute(context, kernel, approved.source, showing.update, showing.started))
+        for cell in approved:
+            try:
+                result = await run(cell)
+            except ToolError as error:
+                result = ToolResult(str(error), is_error=True)
+            head = f"=== {names.get(cell.id, cell.id)} {'failed' if result.is_error else 'ran'}"
+            text = f"{head}\n{result.text}" if result.text else f"{head}, with no output"
+            parts.append(replace(result, text=text))
+            if result.is_error:
+                break
     finally:
-        problem = await asyncio.shield(end())
-    result = told(showing.outputs or [])
-    if context.run.private:
-        result = ToolResult(f"{result.outline} Privacy mode withholds outputs.", is_error=result.is_error)
-    return replace(result, text=result.text + problem)
+        problems = await asyncio.shield(showing.finish(streaming))
+    rest = ", ".join(names.get(cell.id, cell.id) for cell in approved[len(parts) :])
+    return parts + problems + [ToolResult(f"Not run: {rest}.")] * bool(rest)

@@ -13,13 +13,13 @@ from ..child import apart
 from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..notebooks import outline
-from ..notebooks.cells import Cell, CellType, Notebook
+from ..notebooks.cells import Cell, CellType
 from ..notebooks.document import Document
 from ..notebooks.draft import Draft, Step, new_cell_id
 from ..outputs import MAX_IMAGES
 from ..tooling import Action, Context, tool
 from . import diffs
-from .cell_runs import run_cell
+from .cell_runs import run_in_order
 from .files import DIFF_CHARACTERS, PREVIEW_CHARACTERS, Count
 from .redacted import restored
 
@@ -64,9 +64,9 @@ async def read_notebook(
         discreet = [replace(cell, error=cell.error.partition(":")[0]) for cell in notebook.cells]
         notebook = replace(notebook, cells=discreet)
     if cells:
-        names, chosen = notebook.names(), notebook.select(cells)
-        size = sum(len(cell.whole) for cell in chosen)
-        parts = await apart(size, outline.in_full, [(names[cell.id], cell) for cell in chosen])
+        chosen = notebook.select(cells)
+        largest = max((len(cell.whole) for cell in chosen), default=0)
+        parts = await apart(largest, outline.in_full, chosen, notebook.names)
         seen.update({cell.id: cell.source for cell in chosen})
         return _gathered(parts or [ToolResult("The notebook has no cells.")])
     if offset and offset >= len(notebook.cells):
@@ -142,7 +142,7 @@ def _require_known(name: str, cell: Cell, seen: dict[str, str]) -> None:
 
 
 def _diff(context: Context, draft: Draft, limit: int) -> str:
-    redact, names = context.run.secrets.redact, draft.notebook.names()
+    redact, names = context.run.secrets.redact, draft.notebook.names
     parts = []
     for step in draft.steps:
         name = names.get(step.id, step.id)
@@ -160,8 +160,7 @@ def _diff(context: Context, draft: Draft, limit: int) -> str:
 
 
 def _listed(draft: Draft, steps: Sequence[Step]) -> str:
-    names = draft.notebook.names()
-    return ", ".join(f"{step.kind} {names.get(step.id, step.id)}" for step in steps)
+    return ", ".join(f"{step.kind} {draft.notebook.names.get(step.id, step.id)}" for step in steps)
 
 
 @dataclass(frozen=True)
@@ -185,10 +184,10 @@ async def _describe(
         draft = Draft(await document.read(missing_ok=plan is not None))
         if plan:
             await asyncio.to_thread(plan, document, draft)
-        cells = [cell for cell in to_run(draft) if cell.type == "code" and cell.source.strip()]
+        cells = [cell for cell in to_run(draft) if cell.runnable]
         await document.require_writable(draft.notebook)
         if busy := next((cell for cell in cells if cell.running), None):
-            raise ToolError(f"Cell {draft.notebook.names()[busy.id]} is running now. Leave it out, or wait.")
+            raise ToolError(f"Cell {draft.notebook.names[busy.id]} is running now. Leave it out, or wait.")
     except ToolError as error:
         if not context.workspace.hides(document.path):
             raise
@@ -216,26 +215,6 @@ def _approved(context: Context) -> _Approved:
     if isinstance(approved, ToolError):
         raise approved
     return approved
-
-
-async def _run(context: Context, document: Document, cells: list[Cell]) -> list[ToolResult]:
-    """In order, as far as the first that fails."""
-    parts: list[ToolResult] = []
-    notebook = await document.read() if cells else Notebook([])
-    names = notebook.names()
-    for index, cell in enumerate(cells):
-        try:
-            result = await run_cell(context, document, notebook, cell)
-        except ToolError as error:
-            result = ToolResult(str(error), is_error=True)
-        head = f"=== {names.get(cell.id, cell.id)} {'failed' if result.is_error else 'ran'}"
-        parts.append(
-            replace(result, text=f"{head}\n{result.text}" if result.text else f"{head}, with no output")
-        )
-        if result.is_error:
-            rest = ", ".join(names.get(other.id, other.id) for other in cells[index + 1 :])
-            return [*parts, ToolResult(f"Not run: {rest}.")] if rest else parts
-    return parts
 
 
 async def _describe_edit(context: Context, edits: list[Edit], path: str | None, run: bool) -> Action:
@@ -272,14 +251,14 @@ async def edit_cells(
     name, done = desk.name(approved.document), _listed(draft, draft.steps)
     summary = ToolResult(f"{name}: {done or 'the cells were already so'}.")
     details = {"path": name, "diff": await asyncio.to_thread(_diff, context, draft, DIFF_CHARACTERS)}
-    result = _gathered([summary, *await _run(context, approved.document, approved.cells)])
-    return replace(result, details=details)
+    runs = await run_in_order(context, approved.document, approved.cells) if approved.cells else []
+    return replace(_gathered([summary, *runs]), details=details)
 
 
 async def _describe_run(context: Context, cells: list[str], path: str | None) -> Action:
     def chosen(draft: Draft) -> list[Cell]:
         found = draft.notebook.select(cells)
-        if not any(cell.type == "code" and cell.source.strip() for cell in found):
+        if not any(cell.runnable for cell in found):
             raise ToolError("None of these is a code cell with code in it, so there is nothing to run.")
         return found
 
@@ -290,5 +269,5 @@ async def _describe_run(context: Context, cells: list[str], path: str | None) ->
 async def run_cells(context: Context, cells: list[str], path: str | None = None) -> ToolResult:
     """Run notebook cells (ids, or "*") in its kernel, however long they take, and return their outputs."""
     approved = _approved(context)
-    result = _gathered(await _run(context, approved.document, approved.cells))
+    result = _gathered(await run_in_order(context, approved.document, approved.cells))
     return replace(result, details={"path": context.run.notebooks.name(approved.document)})

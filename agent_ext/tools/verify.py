@@ -40,7 +40,7 @@ async def verify_notebook(context: Context, path: str | None = None) -> ToolResu
     notebook: Notebook
     cells: list[Cell]
     document, notebook, cells = context.run.notebooks.approved.pop(context.call_id)
-    name, ids = context.run.notebooks.name(document), notebook.names()
+    name, ids = context.run.notebooks.name(document), notebook.names
     async with context.run.fresh_kernel(document.path.parent, notebook, {NESTED: "1"}) as kernel:
         for number, cell in enumerate(cells, 1):
             context.progress(f"Cell {number} of {len(cells)}\n")

@@ -163,6 +163,26 @@ def test_the_run_goes_on_when_the_tab_closes_and_reopening_shows_the_result(lab,
     expect(card(panel, "Added")).to_have_count(2)
 
 
+@pytest.mark.skipif(COLLABORATIVE, reason="the collaboration server saves by itself")
+def test_cells_that_run_together_are_saved_once(lab, server, talk, file):
+    show(lab, file, kernel=True)
+    talk.do(run("*"))
+    assert saved(file)[2].outputs[0].text == "2\n"
+    assert server.log.read_text().count(f"Saving file at /{talk.path}") == 1
+
+
+def test_unsaved_outputs_reach_the_file_when_their_tab_closes(context, server, talk, file):
+    write(file, "print('first')", held())
+    tab = Lab(context, server, "lab/workspaces/unsaved?reset")
+    panel = show(tab, file, kernel=True)
+    talk.start(run("*"))
+    expect(panel.locator(".jp-OutputArea-output")).to_have_text(["first\n", "begun\n"])
+    tab.page.close()
+    (file.parent / "release").touch()
+    talk.finish()
+    assert [cell.outputs[0].text for cell in saved(file)] == ["first\n", "begun\n"]
+
+
 # Acts once, when the tab is about to answer that it has applied a change.
 AT_THE_ANSWER = """act => {
     const send = WebSocket.prototype.send;

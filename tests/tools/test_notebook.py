@@ -11,8 +11,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
 from agent_ext import Agent
-from agent_ext.tools import built_in
-from tests.jupyter_server import KEY
+from tests.jupyter_server import KEY, until
 from tests.model_server import Reply
 from tests.notebook_talk import (
     READ,
@@ -29,6 +28,7 @@ from tests.notebook_talk import (
     sources,
     write,
 )
+from tests.tools.built_in import built_in
 
 PLOT = "%matplotlib inline\nimport matplotlib.pyplot as plt\nplt.plot([1, 2]);"
 
@@ -333,3 +333,25 @@ def test_cells_can_be_mentioned(talk, server, model):
     model.script("ok")
     talk.say("Explain @cell:b")
     assert "@cell:b is this code cell:\ny = x + 1" in talk.context
+
+
+def test_many_cells_run_with_few_writes_and_are_undone_together(talk, file, notebook):
+    versions = "import os; seen.add(os.stat('work.ipynb').st_mtime_ns); print({})"
+    write(file, "seen = set()", *map(versions.format, range(40)))
+    before = file.read_bytes()
+    talk.do(run("*"))
+    assert [cell.outputs[0].text for cell in saved(file)[1:]] == [f"{n}\n" for n in range(40)]
+    assert int(notebook.value("len(seen)")) < 40
+    talk.say("/undo")
+    assert file.read_bytes() == before
+
+
+def test_a_cell_that_changes_while_earlier_ones_run_is_not_run(talk, file, notebook):
+    write(file, held(), "old = 1")
+    talk.start(run("*"))
+    talk.next("tool_progress")
+    until(lambda: saved(file)[0].outputs)
+    write(file, held(), "new = 1")
+    (file.parent / "release").touch()
+    assert "wasn't run" in talk.finish()["text"]
+    assert (saved(file)[0].outputs[0].text, sources(file)[1]) == ("begun\n", "new = 1")

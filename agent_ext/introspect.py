@@ -7,6 +7,7 @@ of Python 3.8, and knows other libraries' types only by name.
 from __future__ import annotations
 
 import difflib
+import functools
 import inspect
 import itertools
 import json
@@ -39,26 +40,27 @@ def _library(kind: type) -> str:
     return str(kind.__module__).partition(".")[0]
 
 
-def _kind(value: Any) -> str:
-    """`pandas.DataFrame` and the like, for the eager types that are safe to ask; else nothing."""
-    for kind in type(value).__mro__:
-        if kind.__name__ in _KINDS.get(_library(kind), ()):
-            return f"{_library(kind)}.{kind.__name__}"
-    return ""
-
-
-def _type_name(value: Any) -> str:
-    kind = type(value)
-    return (
+@functools.lru_cache(maxsize=512)
+def _family(kind: type) -> tuple[str, str]:
+    """A type's name; and `pandas.DataFrame` or the like if it is eager and safe to ask, or else `lazy`."""
+    name = (
         kind.__name__ if _library(kind) in ("builtins", "__main__") else f"{_library(kind)}.{kind.__name__}"
     )
+    for base in kind.__mro__:
+        if base.__name__ in _KINDS.get(_library(base), ()):
+            return name, f"{_library(base)}.{base.__name__}"
+    return name, "lazy" if kind.__name__ in _LAZY or _library(kind) in _LAZY_LIBRARIES else ""
+
+
+def _kind(value: Any) -> str:
+    return _family(type(value))[1]
 
 
 def _columns(value: Any, kind: str, count: int) -> list[tuple[Any, Any]]:
     if kind == "pandas.DataFrame":
         pairs = value.dtypes.items() if value.shape[1] <= count else value.iloc[:0, :count].dtypes.items()
     elif kind == "polars.DataFrame":
-        pairs = value.schema.items()
+        pairs = (value if value.width <= count else value[:, :count]).schema.items()
     else:
         pairs = ((field.name, field.type) for field in value.schema)
     return list(itertools.islice(pairs, count))
@@ -70,7 +72,13 @@ def _is_table(kind: str) -> bool:
 
 def outline(value: Any, columns: int = COLUMNS) -> str:
     """Type, shape and columns. Never a value."""
-    name, kind = _type_name(value), _kind(value)
+    name, kind = _family(type(value))
+    if type(value) in _SIZED:
+        return f"{name}, length {len(value):,}"
+    if kind in ("", "numpy.generic"):
+        return f"module {value.__name__}" if type(value) is type(sys) else name
+    if kind == "lazy":
+        return f"{name}, lazy"
     if _is_table(kind):
         rows, width = value.shape
         shown = ", ".join(f"{str(column)[:60]}: {dtype}" for column, dtype in _columns(value, kind, columns))
@@ -78,15 +86,7 @@ def outline(value: Any, columns: int = COLUMNS) -> str:
         return f"{name}, {rows:,} rows x {width:,} columns ({shown}{more})"
     if kind.startswith("pyarrow"):
         return f"{name}, {len(value):,} x {value.type}"
-    if kind and kind != "numpy.generic":
-        return f"{name}, shape {value.shape}, {value.dtype}"
-    if type(value) in _SIZED:
-        return f"{name}, length {len(value):,}"
-    if type(value).__name__ in _LAZY or _library(type(value)) in _LAZY_LIBRARIES:
-        return f"{name}, lazy"
-    if type(value) is type(sys):
-        return f"module {value.__name__}"
-    return name
+    return f"{name}, shape {value.shape}, {value.dtype}"
 
 
 def _namespace() -> dict[str, Any]:
@@ -98,11 +98,11 @@ def _namespace() -> dict[str, Any]:
 def variables() -> dict[str, str]:
     found = {}
     for name, value in list(_namespace().items())[-MAX_VARIABLES:]:
-        if name.isidentifier() and not name.startswith("_"):
+        if isinstance(name, str) and name.isidentifier() and name[0] != "_":
             try:
                 found[name] = outline(value)
             except Exception:
-                found[name] = _type_name(value)
+                found[name] = type(value).__name__
     return found
 
 
@@ -192,7 +192,7 @@ def _details(value: Any) -> list[str]:
                 f"Over the first {sample.size:,}: {sample.min()} to {sample.max()}, mean {sample.mean()}"
             )
         return lines
-    if outline(value).endswith(", lazy"):
+    if kind == "lazy":
         return ["It was not evaluated. Use run_code for its schema or rows."]
     if type(value) is type(sys):
         return []

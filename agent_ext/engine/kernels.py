@@ -27,6 +27,17 @@ INSPECT_WAIT = 10.0
 POLL = 0.2
 RESTART_POLLS = 50
 GONE = "The kernel died or was restarted, and its variables are gone. Try again once it is back."
+AUTHOR = "agent-ext"
+# `exit()` would end the kernel, and the user's variables with it. For the user's own cells it still does.
+_NO_EXIT = f"""
+import sys, IPython
+shell = IPython.get_ipython()
+def ask_exit(ask=shell.ask_exit):
+    sys.exit() if shell.get_parent()["header"].get("username") == {AUTHOR!r} else ask()
+ask_exit.guards = True
+if not hasattr(shell.ask_exit, "guards"):
+    shell.ask_exit = ask_exit
+"""
 
 _cleanups: set[asyncio.Task[Any]] = set()
 
@@ -83,13 +94,6 @@ class ClientKernel:
     def language(self) -> str:
         return str(self._manager.kernel_spec.language).lower()
 
-    def _client(self, **settings: Any) -> Any:
-        from jupyter_client.asynchronous.client import AsyncKernelClient
-
-        client = AsyncKernelClient(**settings)
-        client.load_connection_info(self._manager.get_connection_info())
-        return client
-
     async def _life(self) -> object:
         """Differs after a restart, and is None while the kernel is dead."""
         from jupyter_core.utils import ensure_async
@@ -104,8 +108,11 @@ class ClientKernel:
     @contextmanager
     def _connected(self) -> Iterator[Any]:
         import zmq.asyncio
+        from jupyter_client.asynchronous.client import AsyncKernelClient
 
-        client = self._client(context=zmq.asyncio.Context.instance())
+        client = AsyncKernelClient(context=zmq.asyncio.Context.instance())
+        client.load_connection_info(self._manager.get_connection_info())
+        client.session.username = AUTHOR
         try:
             yield client
         finally:
@@ -135,11 +142,13 @@ class ClientKernel:
             with self._connected() as client:
                 iopub = client.iopub_channel
                 try:
-                    await self._receive(client.shell_channel, client.kernel_info(), life)
+                    info = await self._receive(client.shell_channel, client.kernel_info(), life)
                     while not await iopub.socket.poll(50):
                         await self._receive(client.shell_channel, client.kernel_info(), life)
                 except ToolError:
                     continue
+                if info["content"].get("implementation") == "ipython":
+                    client.execute(f"__import__('builtins').exec({_NO_EXIT!r}, {{}})", silent=True)
                 yield client, life
                 return
         raise ToolError(GONE)
@@ -227,7 +236,7 @@ class ClientKernel:
         # A cell that has only just begun may be about to end, and its state may be stale.
         busy = getattr(self._manager, "execution_state", "") == "busy"
         try:
-            return await self._introspect("variables", wait=BRIEF_WAIT if busy else 4 * BRIEF_WAIT)  # type: ignore[no-any-return]
+            return dict(await self._introspect("variables", wait=BRIEF_WAIT if busy else 4 * BRIEF_WAIT))
         except ToolError:
             return None
 
@@ -274,8 +283,6 @@ class OwnKernel(ClientKernel):
 class ScratchKernel(ClientKernel):
     """Started in the workspace when there is no other, and again after it dies."""
 
-    language = "python"
-
     def __init__(
         self, workspace: Path, environ: dict[str, str], name: str = "", arguments: Sequence[str] = ()
     ) -> None:
@@ -284,6 +291,10 @@ class ScratchKernel(ClientKernel):
         self._workspace, self._environ, self._name = workspace, environ, name
         self._arguments = list(arguments)
         self._starting = asyncio.Lock()
+
+    @property
+    def language(self) -> str:
+        return super().language if self._manager else "python"
 
     async def _start(self) -> None:
         async with self._starting:
@@ -321,12 +332,16 @@ class ScratchKernel(ClientKernel):
 
 
 def _new_manager(name: str) -> Any:
-    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.kernelspec import KernelSpecManager, NoSuchKernel
     from jupyter_client.manager import AsyncKernelManager
 
-    if name:
-        if name.lower() not in KernelSpecManager().find_kernel_specs():
-            raise ToolError(f"The notebook's kernel, {name}, isn't installed. The user can pick another.")
-        return AsyncKernelManager(kernel_name=name)
     # With no directories to search, `python3` is the interpreter that we run on.
-    return AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
+    specs = KernelSpecManager() if name else KernelSpecManager(kernel_dirs=[])
+    manager = AsyncKernelManager(kernel_name=name or "python3", kernel_spec_manager=specs)
+    try:
+        assert manager.kernel_spec  # Finding it imports ipykernel, so it is done on this thread.
+    except NoSuchKernel:
+        raise ToolError(
+            f"The notebook's kernel, {name}, isn't installed. The user can pick another."
+        ) from None
+    return manager

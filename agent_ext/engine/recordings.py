@@ -50,12 +50,14 @@ def _read(path: Path) -> list[Step]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES // 1_000_000} MB")
-        text, depth = path.read_bytes(), 0
-        for event in yaml.parse(text, _Loader):
+        depth = 0
+        for event in yaml.parse(path.read_bytes(), _Loader):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             if isinstance(event, yaml.AliasEvent) or depth > 100:
                 raise ValueError("it has a YAML alias, or is nested more than 100 deep")
-        values = yaml.load(text, _Loader)
+        # Each read from a file lets go of the GIL, which the parser would otherwise hold to the end.
+        with path.open("rb") as file:
+            values = yaml.load(file, _Loader)
         if isinstance(values, dict) and values.get("format", FORMAT) != FORMAT:
             raise ValueError(f"it is in format {values['format']}, from a newer agent-ext")
         return msgspec.convert(values, _Recording).steps
@@ -67,18 +69,23 @@ def _read(path: Path) -> list[Step]:
 
 
 @functools.lru_cache(maxsize=4)
-def _index(files: tuple[tuple[Path, int, int], ...]) -> dict[str, list[Step]]:
+def _index(files: tuple[tuple[str, int, int], ...]) -> dict[str, list[Step]]:
     index: dict[str, list[Step]] = {}
     for path, _, _ in files:
-        for step in _read(path):
+        for step in _read(Path(path)):
             index.setdefault(step.key, []).append(step)
     return index
 
 
+def _load(workspace: Workspace) -> dict[str, list[Step]]:
+    files = []
+    for entry in os.scandir(workspace.resolve(FOLDER)):
+        if entry.name.endswith(".yaml") and entry.is_file():
+            path = workspace.resolve(entry.path) if entry.is_symlink() else entry.path
+            files.append((str(path), entry.stat().st_mtime_ns, entry.stat().st_size))
+    return _index(tuple(sorted(files)))
+
+
 async def load(workspace: Workspace) -> dict[str, list[Step]]:
     """Every recorded step, by its key."""
-    folder = workspace.root / FOLDER
-    if not os.path.isdir(folder):
-        return {}
-    paths = [workspace.resolve(path) for path in sorted(folder.glob("*.yaml")) if path.is_file()]
-    return await asyncio.to_thread(_index, tuple((p, p.stat().st_mtime_ns, p.stat().st_size) for p in paths))
+    return await asyncio.to_thread(_load, workspace) if os.path.isdir(workspace.root / FOLDER) else {}

@@ -80,3 +80,12 @@ def test_a_kernel_without_the_package_starts_quietly_and_works(model, server, fo
         session = server.api("POST", "sessions", {"notebook": notebook.path})["id"]
         server.api("POST", f"sessions/{session}/chat", {"message": "hi", "notebook": notebook.path})
     assert "rows: list, length 3" in last(model, "user")
+
+
+def test_the_agents_code_cannot_exit_the_kernel_but_the_users_can(model, notebook, ask):
+    notebook.run("mine = 1\ndef leave(): quit()")
+    model.script(code("exit()\nlate = 1"), code("leave()"), code("exit"), "ok")
+    ends = [event for event in ask() if event["type"] == "tool_execution_end"]
+    assert ["SystemExit" in end["text"] for end in ends] == [True] * 3
+    assert notebook.value("mine, 'late' in globals(), get_ipython().exit_now") == "(1, False, False)"
+    assert [payload["source"] for payload in notebook.run("exit()").payload] == ["ask_exit"]

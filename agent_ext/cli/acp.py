@@ -7,11 +7,11 @@ import stat
 from importlib.util import find_spec
 
 from ..errors import BadRequest, ConfigError
+from .options import add_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", metavar="M", help="provider/model, for new sessions")
-    parser.add_argument("--yes", action="store_true", help="approve what would have been asked")
+    add_options(parser, "model", "yes")
 
 
 def main(options: argparse.Namespace) -> int:

@@ -1,7 +1,6 @@
 """`jupyter agent chat`."""
 
 import argparse
-import os
 import sys
 from collections.abc import Iterator
 from contextlib import closing, suppress
@@ -21,8 +20,8 @@ from ..client.attendant import Attendant
 from ..errors import AgentError, BadRequest
 from ..messages import visible, well_formed
 from . import sessions
+from .options import add_options, settings_of
 from .rendering import wrapped
-from .run import add_settings, settings_of
 from .screen import Screen
 from .terminal import BOLD, DIM, columns, paint
 
@@ -34,7 +33,7 @@ REMEMBERED_SESSIONS = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_settings(parser)
+    add_options(parser)
     parser.add_argument(
         "--resume",
         metavar="SESSION",
@@ -162,7 +161,7 @@ class Chat:
 def main(options: argparse.Namespace) -> int:
     if not (sys.stdin and sys.stdin.isatty()):
         raise BadRequest("`chat` needs a terminal. To send a prompt from a pipe, use `jupyter agent run`.")
-    client, workspace = local.shared(), os.path.abspath(os.path.expanduser(options.workspace or "."))
+    client, workspace = local.shared(), options.workspace
     if options.resume is not None and options.session:
         raise BadRequest("Give either --resume or --session.")
     if options.resume is None:

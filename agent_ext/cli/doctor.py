@@ -39,7 +39,7 @@ async def _report(model: str | None) -> int:
                 print(f"{MARKS[ok]}  {topic}: {text}", flush=True)
                 status |= ok is False
         except AgentError as error:
-            print(f"{MARKS[False]}  {topic}: {error}")
+            print(f"{MARKS[False]}  {topic}: {error}".replace("\n", "\n      "))
             status = 1
             if topic == "configuration":
                 break

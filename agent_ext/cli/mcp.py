@@ -17,16 +17,16 @@ from jupyter_core.paths import jupyter_runtime_dir
 from ..client.remote import RemoteClient, Unreachable
 from ..config import SCOPES
 from ..errors import BadRequest
+from .options import add_options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workspace", metavar="DIR", help="the directory to work in; default: this one")
+    add_options(parser, "workspace", "yes")
     parser.add_argument("--scope", metavar="S", choices=SCOPES, help="`research` offers only tools that read")
-    parser.add_argument("--yes", action="store_true", help="approve what would have been asked")
 
 
 def main(options: argparse.Namespace) -> int:
-    workspace = Path(options.workspace or ".").expanduser().resolve()
+    workspace = Path(options.workspace).resolve()
     if not workspace.is_dir():
         raise BadRequest(f"The workspace {options.workspace} is not a directory.")
     query = urlencode(

@@ -9,15 +9,16 @@ from pathlib import Path
 import msgspec
 
 from ..api import NOBODY
+from ..disk import explained, write_atomically
 from ..engine import recordings
 from ..errors import BadRequest, RunFailed
 from ..records import Step
 from ..workspace import Workspace
-from .verify import run_through
+from .verify import notebook_file, run_through
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("notebook", type=Path, help="it is run from top to bottom, and not changed")
+    parser.add_argument("notebook", type=notebook_file, help="it is run from top to bottom, and not changed")
     parser.add_argument("--fresh", action="store_true", help="ask the model again for every reply")
 
 
@@ -34,7 +35,7 @@ def _in_order(steps: list[Step]) -> Iterator[Step]:
 
 
 def main(options: argparse.Namespace) -> int:
-    notebook = options.notebook.expanduser().resolve()
+    notebook = options.notebook
     with tempfile.TemporaryDirectory() as scratch:
         (log := Path(scratch, "steps.jsonl")).touch()
         os.environ.update(AGENT_EXT_RECORD=str(log), AGENT_EXT_REPLAY="fresh" if options.fresh else "on")
@@ -49,13 +50,8 @@ def main(options: argparse.Namespace) -> int:
     if not steps:
         raise BadRequest(f"{notebook.name} got no reply from a model, so there is nothing to record.")
     path = Workspace(notebook.parent).resolve(f"{recordings.FOLDER}/{notebook.stem}.yaml")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (draft := path.with_suffix(".draft")).unlink(missing_ok=True)
-        draft.write_bytes(recordings.dump(steps))
-        draft.replace(path)
-    except OSError as error:
-        raise BadRequest(f"{path} can't be written: {error.strerror}.") from None
+    with explained(str(path)):
+        write_atomically(path, recordings.dump(steps))
     print(f"Recorded {len(steps)} replies in {path}.")
     print("It holds the prompts and the tools' results, so read it before you commit it.")
     return 0

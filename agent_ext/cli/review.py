@@ -1,7 +1,6 @@
 """`jupyter agent review`."""
 
 import argparse
-import os
 from contextlib import closing
 from typing import Annotated, Literal
 
@@ -24,6 +23,7 @@ from ..records import Session
 from ..tooling import Context
 from ..tools import git
 from .changes import WHOLE_FILES, Change, changes, parts
+from .options import add_options
 from .rendering import render
 from .terminal import BOLD, DIM, RED, YELLOW, columns, note, paint, print_json
 
@@ -57,8 +57,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group()
     which.add_argument("--staged", action="store_true", help="only what is staged")
     which.add_argument("--base", metavar="REV", help="all changes since the branch left that one")
-    parser.add_argument("--workspace", metavar="DIR", help="the directory to work in; default: this one")
-    parser.add_argument("--model", metavar="M", help="provider/model")
+    add_options(parser, "workspace", "model")
     parser.add_argument("--json", action="store_true", help="print the review as JSON")
 
 
@@ -112,16 +111,14 @@ def _print(summary: str, findings: list[Finding]) -> None:
     width = min(columns() - 1, 110)
     print(render(summary, width))
     for f in findings:
-        place = (
-            f.file + (f", cell {f.cell}" if f.cell else "") + (f":{f.line}" if f.line and not f.cell else "")
-        )
-        place += f", line {f.line}" if f.line and f.cell else ""
+        line = (f", line {f.line}" if f.cell else f":{f.line}") if f.line else ""
+        place = f.file + (f", cell {f.cell}" if f.cell else "") + line
         print(f"\n{paint(f.severity, _COLOURS[f.severity])}  {paint(visible(place), BOLD)}")
         print(render(f.message, width))
 
 
 def main(options: argparse.Namespace) -> int:
-    client, workspace = local.shared(), os.path.abspath(os.path.expanduser(options.workspace or "."))
+    client, workspace = local.shared(), options.workspace
     changed, size = client.submit(_gather(client.engine, workspace, options)).result()
     if len(pieces := parts(changed, size)) > MAX_PARTS:
         raise BadRequest(

@@ -12,38 +12,21 @@ from .. import events
 from ..agent import Agent, RunOptions
 from ..api import MAX_MESSAGE
 from ..client import local
-from ..client.lines import call_line, child_line, last_line
+from ..client.lines import line_for
 from ..errors import BadRequest, RunFailed
-from ..messages import Json, visible
+from ..messages import visible
 from ..workspace import Workspace
 from . import piped
+from .options import add_options, settings_of
 from .terminal import note, print_json
 
 EXIT_STATUS = {"done": 0, "failed": 1, "limit": 3, "cancelled": 130}
 IN_NOTEBOOK = "The notebook is the result. Build it with edit_cells, as code and prose that run from the top."
 
 
-def add_settings(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--workspace", metavar="DIR", help="the directory to work in; default: this one")
-    parser.add_argument("--model", metavar="M", help="provider/model")
-    parser.add_argument("--scope", metavar="S", help="ask, research, plan, coding or computer_use")
-    parser.add_argument("--tools", metavar="A,B", help="offer these tools only")
-    parser.add_argument(
-        "--session", metavar="NAME", help="continue the workspace's conversation of that name"
-    )
-    parser.add_argument("--yes", action="store_true", help="approve what would have been asked")
-
-
-def settings_of(options: argparse.Namespace) -> Json:
-    """The model, scope and tools, as far as they were given."""
-    tools = None if options.tools is None else options.tools.replace(",", " ").split()
-    given = {"model": options.model, "scope": options.scope, "tools": tools}
-    return {name: value for name, value in given.items() if value is not None}
-
-
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", nargs="?", default="-", help="default: standard input")
-    add_settings(parser)
+    add_options(parser)
     parser.add_argument("--stdin", action="store_true", help="wait for standard input, however slow it is")
     parser.add_argument(
         "--attach", metavar="FILE", action="append", default=[], help="an image or document; repeatable"
@@ -79,12 +62,10 @@ def _run(options: argparse.Namespace, *attachments: Path) -> int:
     if options.notebook:
         notebook = _new_notebook(options)
         how.update({"notebook": notebook, "context": IN_NOTEBOOK})
+    show = print_json if options.stream_json else _Printer().show
     with agent, closing(agent.stream(options.prompt, **how)) as stream:
         for event in stream:
-            if options.stream_json:
-                print_json(event)
-            else:
-                _print(event)
+            show(event)
     assert isinstance(event, events.AgentEnd)
     if options.notebook and event.status == "done":
         _execute(agent, notebook)
@@ -92,7 +73,7 @@ def _run(options: argparse.Namespace, *attachments: Path) -> int:
 
 
 def _new_notebook(options: argparse.Namespace) -> Path:
-    path = Workspace(Path(options.workspace or ".").expanduser().resolve()).resolve(options.notebook)
+    path = Workspace(Path(options.workspace).resolve()).resolve(options.notebook)
     if path.suffix != ".ipynb" or path.exists():
         raise BadRequest(f"--notebook needs the name of an .ipynb file that doesn't exist yet, not {path}.")
     return path
@@ -110,27 +91,28 @@ def _execute(agent: Agent, notebook: Path) -> None:
     note(f"Saved {notebook}")
 
 
-def _print(event: events.Event) -> None:
-    # A pipe gets each reply whole: it can't take back the text of an attempt that is retried.
-    live = sys.stdout.isatty()
-    match event:
-        case events.MessageDelta() if live:
-            print(visible(event.text), end="", flush=True)
-        case events.MessageEnd(message=message) if message.content:
-            out = sys.stderr if message.tool_calls and not live else sys.stdout
-            print("" if live else visible(message.content), file=out, flush=True)
-        case events.ToolCall():
-            note(f"> {call_line(event)}")
-        case events.ToolProgress():
-            print(visible(event.text), end="", file=sys.stderr, flush=True)
-        case events.ToolExecutionEnd(is_error=True):
-            note(f"  {last_line(event.text)}")
-        case events.Notice() | events.Compaction():
-            note(event.text)
-        case events.ChildEvent() if line := child_line(event):
-            note(f"  {line}")
-        case events.AgentEnd():
-            if event.error:
-                note(f"Error: {event.error}")
-            if event.usage.seconds:
-                note(str(event.usage))
+class _Printer:
+    def __init__(self) -> None:
+        self._streamed = False
+
+    def show(self, event: events.Event) -> None:
+        match event:
+            # A pipe gets each reply whole: it can't take back the text of an attempt that is retried.
+            case events.MessageDelta() if sys.stdout.isatty():
+                self._streamed = True
+                print(visible(event.text), end="", flush=True)
+            case events.MessageEnd() | events.Notice() | events.AgentEnd() if self._streamed:
+                self._streamed = False
+                print(flush=True)
+            case events.MessageEnd(message=message) if message.content:
+                print(
+                    visible(message.content),
+                    file=sys.stderr if message.tool_calls else sys.stdout,
+                    flush=True,
+                )
+            case events.ToolProgress():
+                print(visible(event.text), end="", file=sys.stderr, flush=True)
+        if isinstance(event, events.AgentEnd) and event.error:
+            note(f"Error: {event.error}")
+        if line := line_for(event):
+            note(f"> {line}" if isinstance(event, events.ToolCall) else line)

@@ -8,7 +8,7 @@ import wcwidth
 
 from .. import events
 from ..client import asking
-from ..client.lines import call_line, child_line, last_line
+from ..client.lines import last_line, line_for, result_text
 from ..messages import visible
 from .rendering import Pieces, code, render, wrapped
 from .terminal import CYAN, DIM, RED, YELLOW, columns, paint, styled
@@ -28,7 +28,7 @@ class Screen:
         self._pieces, self._streamed = Pieces(), ""
         self._doing, self._last = "", ""
         self._previewed: set[str] = set()
-        self._calls: dict[str, events.ToolCall] = {}
+        self._calls: dict[str, str] = {}
 
     def print(self, text: str, kind: str = "") -> None:
         """A blank line parts two things, unless they are of one kind."""
@@ -66,7 +66,7 @@ class Screen:
                     *self._pieces.add(message.content.lstrip().removeprefix(shown)), self._pieces.rest()
                 )
             case events.ToolCall():
-                self._calls[event.call_id] = event
+                self._calls[event.call_id] = line_for(event)
             case events.ToolExecutionStart():
                 self._doing = event.name
             case events.ToolProgress() if event.text.strip():
@@ -74,17 +74,14 @@ class Screen:
             case events.ToolExecutionEnd():
                 self._result(event)
             case events.Notice() | events.Compaction():
-                self.print(paint(wrapped(visible(event.text), columns()), YELLOW), "notice")
-            case events.ChildEvent() if line := child_line(event):
+                self.print(paint(wrapped(line_for(event), columns()), YELLOW), "notice")
+            case events.ChildEvent() if line := line_for(event):
                 self.print(paint(f"  {_fitted(line, columns() - 3)}", DIM), "tool")
             case events.AgentEnd():
                 self.markdown(self._pieces.rest())
                 if event.error:
                     self.error(event.error)
-                words = ["Stopped"] * (event.status == "cancelled") + [str(event.usage)] * bool(
-                    event.usage.seconds
-                )
-                if words:
+                if words := [*["Stopped"] * (event.status == "cancelled"), *filter(None, [line_for(event)])]:
                     self.print(paint(" · ".join(words), DIM))
                 self.clear()
 
@@ -92,12 +89,11 @@ class Screen:
         self.print(paint(wrapped(visible(text), columns()), RED))
 
     def _result(self, end: events.ToolExecutionEnd) -> None:
-        call, self._doing = self._calls.pop(end.call_id, None), ""
+        call, self._doing = self._calls.pop(end.call_id, end.name), ""
         mark = paint("✗", RED) if end.is_error else paint("●", CYAN)
-        self.print(f"{mark} {_fitted(call_line(call) if call else end.name, columns() - 3)}", "tool")
-        text = end.details.get("withheld", {}).get("text", end.text)
+        self.print(f"{mark} {_fitted(call, columns() - 3)}", "tool")
         diff = "" if end.call_id in self._previewed else end.details.get("diff", "")
-        lines = (diff or text).strip("\n").splitlines()[2 if diff.startswith("--- ") else 0 :]
+        lines = (diff or result_text(end)).strip("\n").splitlines()[2 if diff.startswith("--- ") else 0 :]
         most = SHOWN_LINES if diff or end.call_id in self._previewed else 3
         shown = [
             wcwidth.clip(visible(line[:1000]).expandtabs(4), 0, columns() - 3)

@@ -15,7 +15,7 @@ from ..engine.core import Engine
 from ..engine.host import Host
 from ..errors import BadRequest
 from ..protocols import rpc
-from .run import add_settings, settings_of
+from .options import add_options, settings_of
 from .terminal import note
 
 TOKEN = "AGENT_EXT_RPC_TOKEN"
@@ -23,7 +23,7 @@ TOKEN = "AGENT_EXT_RPC_TOKEN"
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("socket", help="the path of the Unix socket to make")
-    add_settings(parser)
+    add_options(parser)
     parser.add_argument(
         "--token-file", metavar="FILE", help=f"ask clients for its text; default: ${TOKEN}, or none"
     )
@@ -46,9 +46,7 @@ async def _serve(listener: socket.socket, token: str, options: argparse.Namespac
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     try:
-        session = await engine.create_session(
-            NewSession(options.workspace or ".", name=options.session or "")
-        )
+        session = await engine.create_session(NewSession(options.workspace, name=options.session or ""))
         await routes.change_session(engine, session.id, msgspec.convert(settings_of(options), SessionChange))
         server = await rpc.serve(
             listener, rpc.Service(engine, session.id, {"approve": options.yes or None}), token

@@ -16,6 +16,7 @@ from ..engine.transfer import MAX_BYTES, Format, Importer
 from ..errors import BadRequest, NotFound
 from ..messages import visible
 from ..records import Session
+from .options import add_options
 from .terminal import note, print_json
 
 SHORT = 8
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         parsers.append(
             actions.add_parser(action.__name__[1:], help=action.__doc__, description=action.__doc__)
         )
-        parsers[-1].add_argument("--workspace", metavar="DIR", default=".", help="default: this directory")
+        add_options(parsers[-1], "workspace")
         parsers[-1].set_defaults(action=action)
     listing, exporting, importing, deleting = parsers
     listing.add_argument("--all", action="store_true", help="those of every workspace")
@@ -44,7 +45,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace) -> int:
-    options.workspace = os.path.abspath(os.path.expanduser(options.workspace))
     return int(options.action(options) or 0)
 
 

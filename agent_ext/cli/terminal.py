@@ -9,17 +9,8 @@ import msgspec
 
 from ..messages import visible
 
-BOLD, DIM, ITALIC, UNDERLINE, STRUCK, RED, GREEN, YELLOW, CYAN = (
-    "1",
-    "2",
-    "3",
-    "4",
-    "9",
-    "31",
-    "32",
-    "33",
-    "36",
-)
+BOLD, DIM, ITALIC, UNDERLINE, STRUCK = "1", "2", "3", "4", "9"
+RED, YELLOW, CYAN = "31", "33", "36"
 
 
 def styled() -> bool:

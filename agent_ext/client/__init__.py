@@ -1,8 +1,7 @@
 """How synchronous code reaches an engine: in the Jupyter server, or on a thread of its own process."""
 
-import queue
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ..events import Event
@@ -19,11 +18,3 @@ class Client(ABC):
     @abstractmethod
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:
         """Call a route that streams. This returns at once, and `post` is called on another thread."""
-
-    def follow(self, run_id: str, after: int = 0) -> Iterator[list[Event]]:
-        inbox: queue.SimpleQueue[list[Event] | BaseException | None] = queue.SimpleQueue()
-        self.listen("GET", f"runs/{run_id}/events?after={after}", None, inbox.put)
-        while (item := inbox.get()) is not None:
-            if isinstance(item, BaseException):
-                raise item
-            yield item

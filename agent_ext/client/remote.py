@@ -37,7 +37,7 @@ class RemoteClient(Client):
     def __init__(self, info_file: str) -> None:
         self._info = json.loads(Path(info_file).read_bytes())
         self.base_url: str = self._info["base_url"]
-        self.token: str = self._info["token"]
+        self.token: str = self._info["token"] or self._info.get("agent_token", "")
 
     def connection(self) -> http.client.HTTPConnection:
         if self._info["sock"]:

@@ -18,8 +18,8 @@ from ..errors import NotFound
 
 T = TypeVar("T")
 NO_TOKEN = (
-    "This Jupyter server takes a password and no token, so the agent runs in the kernel, apart from "
-    "the panel and from open notebooks. To join them, start it with JUPYTER_TOKEN set as well."
+    "This kernel has no token for its Jupyter server, so the agent runs in the kernel, apart from "
+    "the panel and from open notebooks. To join them, start the server with JUPYTER_TOKEN set."
 )
 
 
@@ -29,7 +29,8 @@ class Link:
     kernel_id: str | None
     server: tuple[str, str] | None = None
     """The server's base URL and its engine's instance."""
-    directory: str = field(default_factory=os.getcwd)
+    directory: str = os.getcwd()
+    """Where the kernel was when the magics were loaded."""
     sessions: dict[str, str] = field(default_factory=dict)
 
     def session_id(self, name: str = "") -> str:
@@ -53,9 +54,6 @@ def _connection_file() -> str | None:
     return getattr(application, "abs_connection_file", None)
 
 
-_STARTED_IN = os.getcwd()
-
-
 @functools.cache
 def current() -> Link:
     file = _connection_file()
@@ -65,7 +63,7 @@ def current() -> Link:
         try:
             remote = RemoteClient(info_file)
             instance = remote.call("GET", f"health?kernel_id={quote(kernel_id)}")["instance"]
-            return Link(remote, kernel_id, (remote.base_url, instance), _STARTED_IN)
+            return Link(remote, kernel_id, (remote.base_url, instance))
         except ShutOut:
             # A headless run has no panel to miss, and its outputs may be compared.
             if not remote.token and current_shell().kernel._allow_stdin:
@@ -78,4 +76,4 @@ def current() -> Link:
     client = shared()
     if file:
         client.engine.host.own_kernel = OwnKernel(file, interrupt_main_thread)
-    return Link(client, kernel_id, None, _STARTED_IN)
+    return Link(client, kernel_id)

@@ -28,6 +28,7 @@ class Magic:
         self._changed: dict[str, dict[str, tuple[str, str]]] = {}
         """For each cell, the variables that its agent changed: as they were, and as it left them."""
         self._output: Any = None
+        self._executed = False
 
     def agent(self, line: str, body: str = "") -> Any:
         """Ask the agent, which works in this notebook's directory and kernel.
@@ -82,6 +83,7 @@ class Magic:
             replay=cell.replay_mode(fresh="fresh" in options),
             code_only="code" in options,
         )
+        self._executed = False
         end = link.in_session(name, lambda id: self._follow(link, id, prompt))
         if end.status == "cancelled":
             raise KeyboardInterrupt
@@ -93,7 +95,10 @@ class Magic:
             self._shell.user_ns[options["to"]] = (
                 end.text if schema is None else schemas.convert(end.output, self._output)
             )
-        self._note_changes(caller)
+        if caller.cell:
+            self._note_changes(
+                caller, introspect.variables() if self._executed or "to" in options else caller.variables
+            )
         return None
 
     def _query(self, link: connection.Link, name: str, sql: str, to: str | None) -> Any:
@@ -127,18 +132,19 @@ class Magic:
             replace(caller, cell=id, execution=request["header"]["msg_id"], before=before) if id else caller
         )
 
-    def _note_changes(self, caller: Caller) -> None:
+    def _note_changes(self, caller: Caller, now: dict[str, str]) -> None:
         """What a cell itself made is no reason to ask the model again when that cell is run again."""
-        if caller.cell:
-            was, now = caller.variables | caller.before, introspect.variables()
-            pairs = {name: (was.get(name, ""), now.get(name, "")) for name in was.keys() | now.keys()}
-            self._changed[caller.cell] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
+        was = caller.variables | caller.before
+        names = {name for name, _ in was.items() ^ now.items()}
+        pairs = {name: (was.get(name, ""), now.get(name, "")) for name in names}
+        self._changed[caller.cell] = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
 
     def _follow(self, link: connection.Link, session_id: str, prompt: Prompt) -> AgentEnd:
         def respond(request: Request) -> Answer | None:
             if request.kind == "check":
                 return Answer(text=schemas.objection(msgspec.json.decode(request.text), self._output))
             if request.kind in ("execute", "inspect"):
+                self._executed = True
                 return cell.serve(self._shell, request, getattr(link.client, "token", ""))
             return None if request.buttons else asking.ask(request, input)
 

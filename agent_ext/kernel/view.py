@@ -4,11 +4,12 @@ import html
 import sys
 import time
 import uuid
+from collections.abc import Callable
 from typing import Any
 
 from .. import events
 from ..api import NOBODY
-from ..client.lines import call_line, child_line, last_line
+from ..client.lines import last_line, line_for, result_text
 from ..client.status import status
 from ..markdown import fenced, inert
 from ..messages import Json, visible
@@ -24,23 +25,26 @@ WAITING = "The agent asked something here. While it waits, answer in JupyterLab 
 class Growing:
     """A display that is updated in place while its text streams in."""
 
-    def __init__(self, view: "CellView", reasoning: bool) -> None:
-        self.view, self.reasoning = view, reasoning
+    def __init__(self, publish: Callable[..., None], render: Callable[[str], Json]) -> None:
+        self._publish, self._render = publish, render
         self.parts: list[str] = []
-        self.shown = ""
-        self.id = ""
+        self.shown = self._id = ""
 
     def flush(self, final: bool) -> None:
+        """After a final one, further text begins a new display."""
         text = "".join(self.parts)
-        if not (self.id or text.strip()) or (text == self.shown and not final):
-            return
-        data = (
-            _folded(text) if self.reasoning else {"text/markdown": inert(text), "text/plain": visible(text)}
-        )
-        if not final:
-            del data["text/plain"]
-        update, self.id, self.shown = bool(self.id), self.id or uuid.uuid4().hex, text
-        self.view.publish(data, transient={"display_id": self.id}, update=update)
+        if (self._id or text.strip()) and (final or text != self.shown):
+            data = {
+                kind: value for kind, value in self._render(text).items() if final or kind != "text/plain"
+            }
+            update, self._id, self.shown = bool(self._id), self._id or uuid.uuid4().hex, text
+            self._publish(data, transient={"display_id": self._id}, update=update)
+        if final:
+            self.parts, self.shown, self._id = [], "", ""
+
+
+def _markdown(text: str) -> Json:
+    return {"text/markdown": inert(text), "text/plain": visible(text)}
 
 
 def _folded(reasoning: str) -> Json:
@@ -70,9 +74,10 @@ class CellView:
         self._status_id = {"display_id": uuid.uuid4().hex}
         self._replayed: Json = {}
         self._printed = ""
-        self._growing = [Growing(self, reasoning=True), Growing(self, reasoning=False)]
+        self._reasoning, self._answer = Growing(self.publish, _folded), Growing(self.publish, _markdown)
         self._due: float | None = None
         self._previewed: set[str] = set()
+        self._ran_here: set[str] = set()
         self._calls: dict[str, events.ToolCall] = {}
         self._asked: dict[str, events.Request] = {}
         self._declined: set[str] = set()
@@ -101,18 +106,16 @@ class CellView:
         return None if self._due is None else max(0.0, self._due - time.monotonic())
 
     def flush(self, final: bool = False) -> None:
-        for growing in self._growing:
-            growing.flush(final)
-        if final:
-            self._growing = [Growing(self, growing.reasoning) for growing in self._growing]
-            while self._asked:
-                self._remove_buttons(self._asked.popitem()[1])
+        self._reasoning.flush(final)
+        self._answer.flush(final)
+        while final and self._asked:
+            self._remove_buttons(self._asked.popitem()[1])
         self._due = None
 
     def show(self, event: events.Event | None) -> None:
         match event:
             case events.MessageDelta() | events.ReasoningDelta():
-                growing = self._growing[isinstance(event, events.MessageDelta)]
+                growing = self._answer if isinstance(event, events.MessageDelta) else self._reasoning
                 growing.parts.append(event.text)
                 if self._due is None and self._live:
                     # Each update resends the whole text, so a long one is updated less often.
@@ -121,13 +124,9 @@ class CellView:
                 if self.patience() == 0:
                     self.flush()
             case events.MessageStart():
-                for growing in self._growing:
-                    growing.parts.clear()
+                self._reasoning.parts, self._answer.parts = [], []
             case events.MessageEnd():
-                self._growing[0].parts, self._growing[1].parts = (
-                    [event.message.reasoning],
-                    [event.message.content],
-                )
+                self._reasoning.parts, self._answer.parts = [event.message.reasoning], [event.message.content]
                 self.flush(final=True)
                 self._model = event.message.model
                 self._replayed = event.message.details.get("replayed") or self._replayed
@@ -147,14 +146,14 @@ class CellView:
                 self._printed += event.text
                 sys.stdout.write(event.text)
             case events.Notice() | events.Compaction():
-                self._remark(event.text)
+                self._remark(line_for(event))
                 if self._kernel and self._headless:
                     self._kernel.log.warning("agent: %s", event.text)
-            case events.ChildEvent() if len(self._status) < MAX_STATUS and (line := child_line(event)):
+            case events.ChildEvent() if len(self._status) < MAX_STATUS and (line := line_for(event)):
                 # Children that run in parallel act in no fixed order, so nbval must not compare this.
                 self._remark(line)
             case events.Steer():
-                self.aside(f"You added: {event.message}")
+                self.aside(line_for(event))
             case events.AgentEnd():
                 self.flush(final=True)
                 if self._model not in ("", "command"):
@@ -163,7 +162,7 @@ class CellView:
     def _show_call(self, event: events.Request | events.ToolExecutionStart | events.ToolExecutionEnd) -> None:
         call = self._calls.pop(event.call_id, None)
         if call and call.name not in ("run_code", "ask_user", "todo"):
-            self.aside(call_line(call), "font-family: var(--jp-code-font-family, monospace)")
+            self.aside(line_for(call), "font-family: var(--jp-code-font-family, monospace)")
         if isinstance(event, events.Request):
             self._asked[event.id] = event
         match event:
@@ -180,17 +179,14 @@ class CellView:
                 if self._last_preview != event.preview:
                     self._preview(event.preview, "python")
                 self._last_preview = ""
-                self._previewed.add(f"ran {self._running}")
+                self._ran_here.add(self._running)
             case events.ToolExecutionEnd() if event.call_id in self._declined and NOBODY not in event.text:
                 self.aside("Declined, so not done.")
             case events.ToolExecutionEnd(name="execute_command") if event.call_id == self._running:
                 # Progress shows what had come by then, which differs from run to run.
-                whole = event.details.get("withheld", {}).get("text", event.text) + "\n"
-                sys.stdout.write(
-                    whole[len(self._printed) :]
-                    if whole.startswith(self._printed)
-                    else f"{last_line(whole)}\n"
-                )
+                whole = result_text(event) + "\n"
+                continues = whole.startswith(self._printed)
+                sys.stdout.write(whole.removeprefix(self._printed) if continues else f"{last_line(whole)}\n")
             case events.ToolExecutionEnd(name="todo", is_error=False):
                 marks = {"pending": "☐", "doing": "▸", "done": "☑"}
                 self.aside(
@@ -199,8 +195,8 @@ class CellView:
                 )
             case events.ToolExecutionEnd(name="ask_user", is_error=False):
                 self.aside(f"You answered: {visible(event.text)}")
-            case events.ToolExecutionEnd(is_error=True) if f"ran {event.call_id}" not in self._previewed:
-                self.aside(last_line(event.text), "color: var(--jp-error-color1, firebrick)")
+            case events.ToolExecutionEnd(is_error=True) if event.call_id not in self._ran_here:
+                self.aside(line_for(event), "color: var(--jp-error-color1, firebrick)")
             case events.ToolExecutionEnd() if (
                 event.details.get("diff") and event.call_id not in self._previewed
             ):

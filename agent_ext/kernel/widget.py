@@ -10,7 +10,6 @@ import anywidget
 import msgspec
 from traitlets import Unicode
 
-from ..client import Client
 from ..errors import AgentError, NotFound
 from ..events import Event
 from ..messages import Json
@@ -41,17 +40,16 @@ class ChatPanel(anywidget.AnyWidget):
         return "ChatPanel()"
 
     def _receive(self, _: object, request: Json, buffers: list[bytes]) -> None:
-        if request["action"] == "drop":
-            return self._following.discard(request["id"])
-        if request["action"] == "follow":
-            self._following.add(request["id"])
-        if request["action"] == "piece":
-            self._uploads.setdefault(request["upload"], []).extend(buffers)
-            self.send({"id": request["id"]})
-            return None
-        # The kernel must stay free: the engine sends it the agent's code.
-        threading.Thread(target=self._reply, args=(request,), daemon=True).start()
-        return None
+        match request["action"]:
+            case "drop":
+                self._following.discard(request["id"])
+            case "piece":
+                self._uploads.setdefault(request["upload"], []).extend(buffers)
+                self.send({"id": request["id"]})
+            case action:
+                self._following |= {request["id"]} if action == "follow" else set()
+                # The kernel must stay free: the engine sends it the agent's code.
+                threading.Thread(target=self._reply, args=(request,), daemon=True).start()
 
     def _reply(self, request: Json) -> None:
         try:
@@ -84,12 +82,12 @@ class ChatPanel(anywidget.AnyWidget):
             case {"action": "discard", "upload": upload}:
                 return bool(self._uploads.pop(upload, None))
             case {"action": "follow", "id": id, "run_id": run_id, "after": after}:
-                return self._relay(link.client, id, f"runs/{run_id}/events?after={after}")
+                return self._relay(id, f"runs/{run_id}/events?after={after}")
         raise NotFound("The page asked for something that this widget lacks. Reload the page.")
 
-    def _relay(self, client: Client, id: str, path: str) -> None:
+    def _relay(self, id: str, path: str) -> None:
         inbox: queue.SimpleQueue[list[Event] | BaseException | None] = queue.SimpleQueue()
-        client.listen("GET", path, None, inbox.put)
+        self._link.client.listen("GET", path, None, inbox.put)
         while id in self._following:
             items = [inbox.get(), *(inbox.get() for _ in range(inbox.qsize()))]
             events = [event for item in items if isinstance(item, list) for event in item]

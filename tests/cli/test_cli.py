@@ -140,3 +140,31 @@ def test_the_reference_has_each_command_with_exactly_its_options(name):
     usage = re.search(rf"^## {name}\n\n```\n(.*?)```", reference, re.M | re.S)
     assert usage, f"docs/cli.md needs a section `## {name}` that begins with its usage"
     assert set(re.findall(r"--[a-z-]+", usage[1])) == set(words(parser)) - {"--help"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "advice"),
+    [
+        (["rnu", "hi"], "Did you mean `run`?"),
+        (["sessions", "lsit"], "Did you mean `list`?"),
+        (["run", "hi", "--modle", "m"], "Did you mean --model?"),
+        (["run", "what", "is", "this"], "in quotes"),
+        (["verify", "absent.ipynb"], "there is no .ipynb file"),
+        ([], "To begin"),
+    ],
+)
+def test_a_mistake_in_the_arguments_gets_advice(arguments, advice, capsys):
+    with pytest.raises(SystemExit):
+        main(arguments)
+    assert advice in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(("redirect", "status"), [(">&-", 0), ("2>&-", 0), (">/dev/full", 1)])
+def test_a_closed_or_full_stream_gives_no_traceback_and_no_stray_note(model, tmp_path, redirect, status):
+    if "/dev/" in redirect and not os.path.exists("/dev/full"):
+        pytest.skip("this system has no full device")
+    model.script("ok")
+    command = ["sh", "-c", f'"$@" run hi {redirect}', "sh", *COMMAND]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, input="")
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+    assert done.stdout in ("", "ok\n")

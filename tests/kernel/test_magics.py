@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from agent_ext.client.remote import RemoteClient
 from tests.jupyter_server import KEY, TOKEN, configure, until
 from tests.model_server import Reply
 
@@ -244,12 +245,18 @@ def test_the_agents_code_cannot_exit_the_kernel_and_gets_help(model, kernel):
     assert b"SystemExit" in model.bodies[-1] and "number of items" in last(model, "tool")
 
 
-def test_a_kernel_that_a_password_shuts_out_says_so_and_works_alone(model, server, notebook):
+def test_a_kernel_that_has_no_token_says_so_and_works_alone(model, server, notebook):
     info = json.loads(next((server.home / "jupyter_runtime_dir").glob("jpserver-*.json")).read_text())
     (file := notebook.directory / "server.json").write_text(json.dumps(info | {"token": ""}))
     model.script("alone")
     cell = notebook.run(f"%env AGENT_EXT_SERVER={file}\n%agent hi", answers=[])
     assert "JUPYTER_TOKEN" in cell.printed and cell.markdown == "alone"
+
+
+def test_a_kernel_signs_in_with_the_token_that_a_password_server_makes_for_it(server, tmp_path):
+    info = json.loads(next((server.home / "jupyter_runtime_dir").glob("jpserver-*.json")).read_text())
+    (file := tmp_path / "server.json").write_text(json.dumps(info | {"token": "", "agent_token": TOKEN}))
+    assert RemoteClient(file).call("GET", "health")["instance"] == server.api("GET", "health")["instance"]
 
 
 @pytest.mark.parametrize("flag", ["--yes", ""])

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import faulthandler
-import os
 import pickle
 import sys
 import threading
@@ -12,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from . import child_main
 from .errors import ToolError
 from .process import Program, environment
 from .secrets import Secrets
@@ -19,7 +18,6 @@ from .secrets import Secrets
 T = TypeVar("T")
 
 THREAD_BYTES = 1_000_000
-_RAISED = 3
 
 
 class Overrun(ToolError):
@@ -57,7 +55,7 @@ async def in_child(
             halt.set()
 
     status = await Program(
-        [sys.executable, "-W", "ignore", "-c", f"from {__name__} import main; main()"],
+        [sys.executable, "-W", "ignore", "-c", f"from {child_main.__name__} import main; main()"],
         # Python imports from its working directory, so that must be ours and never the workspace.
         Path(__file__).parents[1],
         environment(Secrets()),
@@ -71,7 +69,7 @@ async def in_child(
     answer = memoryview(output)[output.find(b"\n") + 1 :]
     if status == 0:
         return await asyncio.to_thread(pickle.loads, answer)  # type: ignore[no-any-return]
-    if status == _RAISED:
+    if status == child_main.RAISED:
         raise pickle.loads(answer)
     if stopped.is_set():
         raise ToolError("Stopped.")
@@ -81,28 +79,3 @@ async def in_child(
         raise Overrun(f"took over {seconds:g} s")
     last = errors.decode(errors="replace").strip().rpartition("\n")[2]
     raise Overrun(f"crashed ({last[:300] or f'status {status}'})")
-
-
-def main() -> None:
-    # nbformat's validator would import this optional grammar, which takes longer than all its work.
-    sys.modules["rfc3987_syntax"] = None  # type: ignore[assignment]
-    # The answer gets a descriptor of its own, so that nothing a library prints can join it.
-    with open(os.dup(1), "wb") as answer:
-        os.dup2(2, 1)
-        answer.write(b"%d\n" % os.getpid())
-        answer.flush()
-        call: Callable[[], object]
-        call, seconds, inherits = pickle.load(sys.stdin.buffer)
-        # Should the server die, nobody else would end this.
-        faulthandler.dump_traceback_later(seconds + 5, exit=True)
-        for name in () if inherits else os.environ.keys() - {"SYSTEMROOT", "TZ"}:
-            del os.environ[name]
-        try:
-            status, data = 0, pickle.dumps(call())
-        except Exception as error:
-            # A library's own error is a crash, and loading it would import that library into the server.
-            if not type(error).__module__.startswith(f"{__package__}."):
-                raise
-            status, data = _RAISED, pickle.dumps(error)
-        answer.write(data)
-    os._exit(status)

@@ -19,6 +19,11 @@ def matches(relative: str, glob: str) -> bool:
     return fnmatchcase(path, "/" + glob.lstrip("/").replace("**/", "*") + "/*")
 
 
+def printable(name: str) -> str:
+    """A file's name on one line, where it can't pass for other output."""
+    return name if name.isprintable() else repr(name)
+
+
 @dataclass(frozen=True)
 class Workspace:
     root: Path
@@ -52,6 +57,11 @@ class Workspace:
             raise Refused(
                 f"{path} belongs to the agent's own data or configuration, which no tool may touch."
             )
+        return real
+
+    def directory(self, path: str) -> Path:
+        if not os.path.isdir(real := self.resolve(path)):
+            raise ToolError(f"{path} is not a directory. Give one in the workspace, or leave it out.")
         return real
 
     def protects(self, real: Path) -> bool:

@@ -1,8 +1,4 @@
-"""The built-in tools. Each of these modules is a plugin."""
-
-from importlib import import_module
-
-from ..tooling import Tool
+"""The built-in tools. Each of these modules is a plugin. Child processes load this, so it imports nothing."""
 
 MODULES = (
     "files",
@@ -21,10 +17,3 @@ MODULES = (
     "guidance",
     "memory",
 )
-
-
-def built_in() -> dict[str, Tool]:
-    modules = [import_module(f"{__name__}.{name}") for name in MODULES]
-    return {
-        value.name: value for module in modules for value in vars(module).values() if isinstance(value, Tool)
-    }

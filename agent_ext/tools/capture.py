@@ -1,6 +1,5 @@
 """Runs a program for a tool, and turns what it prints into the result."""
 
-import os
 import signal
 import sys
 import threading
@@ -8,7 +7,6 @@ import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from ..errors import ToolError
 from ..messages import ToolResult
 from ..outputs import plain
 from ..process import Program
@@ -74,13 +72,6 @@ def _text(data: bytearray) -> str:
     return plain(data.decode("oem" if sys.platform == "win32" else "utf-8", "replace"))
 
 
-def working_directory(context: Context, working_dir: str) -> Path:
-    directory = context.workspace.resolve(working_dir)
-    if not os.path.isdir(directory):
-        raise ToolError(f"{working_dir} is not a directory. Give one in the workspace, or leave it out.")
-    return directory
-
-
 async def capture(
     context: Context, arguments: Sequence[str] | str, directory: Path, environment: Mapping[str, str]
 ) -> ToolResult:
@@ -95,19 +86,12 @@ async def capture(
         stopped=context.stopped,
     ).run()
     if status is None:
-        why = (
-            "Stopped"
-            if context.stopped.is_set()
-            else f"Timed out after {seconds:g} s (limits.command_seconds)"
-        )
+        late = f"Timed out after {seconds:g} s (limits.command_seconds)"
+        why = "Stopped" if context.stopped.is_set() else late
         ending = f"{why}; the command and its children were ended."
+    elif status < 0:
+        ending = f"Ended by signal {-status}: {signal.strsignal(-status)}"
     else:
-        ending = (
-            f"Exit status {status}"
-            if status >= 0
-            else f"Ended by signal {-status}: {signal.strsignal(-status)}"
-        )
-    text = str(output).rstrip("\n")
-    return ToolResult(
-        f"{text}\n[{ending}]".lstrip("\n"), is_error=status != 0, details={"exit_status": status}
-    )
+        ending = f"Exit status {status}"
+    text = str(output).rstrip("\n") + f"\n[{ending}]"
+    return ToolResult(text.lstrip("\n"), is_error=status != 0, details={"exit_status": status})

@@ -15,7 +15,7 @@ from ..messages import ToolResult
 from ..process import environment
 from ..tooling import Action, Context, tool
 from . import sandbox
-from .capture import capture, working_directory
+from .capture import capture
 from .danger import danger
 
 
@@ -30,7 +30,7 @@ def shell() -> str:
 def _describe(context: Context, command: str, working_dir: str, network: bool) -> Action:
     if not command.strip() or "\0" in command:
         raise ToolError("The command is empty, or holds a NUL character.")
-    directory = working_directory(context, working_dir)
+    directory = context.workspace.directory(working_dir)
     if why := sandbox.obstacle(context.settings):
         note = f"It is not sandboxed, as {why}: it can change any of your files and reach the network."
     elif network:
@@ -72,7 +72,7 @@ async def execute_command(
     Args:
         network: Set if it needs the network, or localhost.
     """
-    directory = working_directory(context, working_dir)
+    directory = context.workspace.directory(working_dir)
     variables = environment(context.run.secrets) | {"PYTHONUNBUFFERED": "1"}
     arguments = [shell(), "-c", command]
     if await asyncio.to_thread(sandbox.obstacle, context.settings):

@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from ..workspace import printable
+
 # difflib takes quadratic time, and beyond this a coarser answer comes at once.
 _EXACT_LINES = 2_000
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)|[^\r\n]+")
@@ -29,16 +31,13 @@ class _Comparison(difflib.SequenceMatcher[str]):
         start = _shared(self._a, self._b)
         end = _shared(self._a[start:][::-1], self._b[start:][::-1])
         a, b = self._a[start : len(self._a) - end], self._b[start : len(self._b) - end]
-        middle = difflib.SequenceMatcher(None, a, b).get_matching_blocks() if _small(a, b) else _runs(a, b)
+        small = max(len(a), len(b)) <= _EXACT_LINES
+        middle = difflib.SequenceMatcher(None, a, b).get_matching_blocks() if small else _runs(a, b)
         return [
             (0, 0, start),
             *((start + i, start + j, size) for i, j, size in middle if size),
             (len(self._a) - end, len(self._b) - end, end),
         ]
-
-
-def _small(a: list[str], b: list[str]) -> bool:
-    return max(len(a), len(b)) <= _EXACT_LINES
 
 
 def _runs(a: list[str], b: list[str]) -> Iterator[tuple[int, int, int]]:
@@ -61,21 +60,21 @@ def _runs(a: list[str], b: list[str]) -> Iterator[tuple[int, int, int]]:
             i += 1
 
 
-def unified(name: str, old: str | None, new: str, limit: int) -> str:
-    """A unified diff, cut at `limit` characters. `old` is None for a new file."""
-    shown = []
-    for line in _diff_lines(name, old, new):
-        shown.append(line[:limit])
+def unified(name: str, old: str | None, new: str | None, limit: int, renamed: str = "") -> str:
+    """A unified diff, cut at `limit` characters. A text is None where there is no file."""
+    before = "/dev/null" if old is None else f"a/{printable(name)}"
+    after = "/dev/null" if new is None else f"b/{printable(renamed or name)}"
+    shown = [f"--- {before}\n+++ {after}\n"]
+    limit -= len(shown[0])
+    for line in _hunks(_lines(old or ""), _lines(new or "")):
+        shown.append(line[: max(limit, 0)])
         limit -= len(line)
         if limit < 0:
             return "".join(shown) + "\n[The diff is cut here. The change goes on.]\n"
     return "".join(shown)
 
 
-def _diff_lines(name: str, old: str | None, new: str) -> Iterator[str]:
-    a, b = _lines(old or ""), _lines(new)
-    name = name if name.isprintable() else repr(name)
-    yield f"--- {'/dev/null' if old is None else 'a/' + name}\n+++ b/{name}\n"
+def _hunks(a: list[str], b: list[str]) -> Iterator[str]:
     for group in _Comparison(a, b).get_grouped_opcodes():
         (_, i, _, j, _), (_, _, i_end, _, j_end) = group[0], group[-1]
         yield f"@@ -{i + (i_end > i)},{i_end - i} +{j + (j_end > j)},{j_end - j} @@\n"
@@ -94,8 +93,9 @@ def usual_end(text: str) -> str:
     return max(counts, key=counts.__getitem__)
 
 
-def with_ends_of(old: str, new: str, usual: str) -> str:
-    """`new`, where each line ends as the one that it keeps or replaces did, and otherwise as `usual`."""
+def with_ends_of(old: str, new: str, usual: str | None = None) -> str:
+    """`new`, where each line ends as the one that it keeps or replaces did, and otherwise as is `usual`."""
+    usual = usual_end(old) if usual is None else usual
     if not usual or (usual == "\n" and "\r" not in old and "\r" not in new):
         return new
     a, b = _lines(old), _lines(new)

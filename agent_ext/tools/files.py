@@ -14,11 +14,12 @@ from typing import Annotated, BinaryIO
 
 from msgspec import Meta
 
-from ..disk import Codec, check_writable, explained, open_regular, write_atomically
+from ..disk import check_writable, explained, open_regular, write_atomically
 from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, reading
+from .encoding import Codec
 from .redacted import PLACEHOLDER, restored, unix
 
 MAX_EDIT_BYTES = 5_000_000
@@ -45,11 +46,7 @@ def _open(context: Context, path: str) -> BinaryIO:
         raise ToolError(f"{path} doesn't exist. {way}") from None
 
 
-def _describe_read(context: Context, path: str, **_: object) -> Action:
-    return Action(frozenset({"read"}), reads=(context.workspace.resolve(path),))
-
-
-@tool(effect="read", describe=_describe_read)
+@tool(effect="read", describe=reading.reads_path)
 def read_file(
     context: Context, path: str, offset: Count = 1, limit: Count | None = None, column: Count = 1
 ) -> ToolResult:
@@ -85,17 +82,20 @@ class _Rewrite:
         return ToolResult(f"{verb} {self.name}.", details=details)
 
 
-def _describe_rewrite(
-    plan: Callable[..., _Rewrite], context: Context, path: str, **arguments: object
-) -> Action:
-    real = context.workspace.resolve(path)
+def change_of(context: Context, paths: tuple[Path, ...], diff: Callable[[], str], asked: str) -> Action:
+    """An error tells of a hidden file's content, so it too waits for an approval, which shows `asked`."""
     try:
-        preview = plan(context, path, **arguments).diff(PREVIEW_CHARACTERS)
+        preview = diff()
     except ToolError:
-        if not context.workspace.hides(real):
+        if not any(map(context.workspace.hides, paths)):
             raise
-        preview = ""  # The error tells of a hidden file's content, so it too waits for an approval.
-    return Action(frozenset({"write"}), writes=(real,), preview=preview, language="diff")
+        preview = asked
+    return Action(frozenset({"write"}), writes=paths, preview=preview, language="diff")
+
+
+def _describe_rewrite(plan: Callable[..., _Rewrite], context: Context, path: str, **rest: object) -> Action:
+    paths = (context.workspace.resolve(path),)
+    return change_of(context, paths, lambda: plan(context, path, **rest).diff(PREVIEW_CHARACTERS), "")
 
 
 def plan_rewrite(context: Context, path: str, change: Callable[[str], str], *, whole: bool) -> _Rewrite:
@@ -137,10 +137,7 @@ def _decode(path: str, data: bytes) -> tuple[Codec, str]:
 
 
 def _plan_write(context: Context, path: str, content: str) -> _Rewrite:
-    def change(text: str) -> str:
-        return diffs.with_ends_of(text, well_formed(content), diffs.usual_end(text))
-
-    return plan_rewrite(context, path, change, whole=True)
+    return plan_rewrite(context, path, partial(diffs.with_ends_of, new=well_formed(content)), whole=True)
 
 
 @tool(effect="write", describe=partial(_describe_rewrite, _plan_write))

@@ -14,7 +14,7 @@ from ..messages import ToolResult
 from ..tooling import Action, Context, tool
 from ..workspace import Workspace, matches
 from . import git_arguments
-from .capture import capture, working_directory
+from .capture import capture
 from .danger import danger_of
 from .git_arguments import Arguments
 from .git_repository import Repository, executable, query, usual_environment
@@ -234,7 +234,7 @@ def _changing(call: _Call) -> list[str]:
 async def _prepare(context: Context, args: list[str], working_dir: str) -> tuple[_Call, list[str]]:
     if sum(map(len, args)) > _MAX_CHARACTERS or len(args) > 200:
         raise ToolError("There are too many arguments, or too long ones. Use globs, or several calls.")
-    arguments, directory = git_arguments.parse(args), working_directory(context, working_dir)
+    arguments, directory = git_arguments.parse(args), context.workspace.directory(working_dir)
     if arguments.name == "init":
         repository = Repository(directory, directory / ".git", directory / ".git", {}, borrows=False)
     else:

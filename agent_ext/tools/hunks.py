@@ -133,4 +133,4 @@ def patched(name: str, text: str, hunks: list[Hunk]) -> str:
     for at in range(len(file.lines) + 1):
         lines += added.get(at, []) + ([] if at in removed else file.lines[at : at + 1])
     result = "\n".join(lines) + "\n" * (final_newline and bool(lines))
-    return diffs.with_ends_of(text, result, diffs.usual_end(text))
+    return diffs.with_ends_of(text, result)

@@ -1,25 +1,27 @@
 """The work of `grep`, in a process of its own: a regular expression holds the GIL and can't be stopped."""
 
-import faulthandler
 import io
 import itertools
-import pickle
 import re
-import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..disk import SAMPLE_BYTES, Codec, open_regular
+from ..disk import open_regular
 from ..errors import ToolError
 from ..secrets import Secrets
-from ..workspace import Workspace
+from ..workspace import Workspace, printable
+from .encoding import SAMPLE_BYTES, Codec
 from .redacted import blocks, split_lines
-from .walk import Walk, composed, glob_matcher
+from .walk import Walk, composed
 
 _SHOWN = 300
 _LONGEST_LINE = 1 << 24
+
+Runs = Iterator[tuple[int, list[str]]]
+"""Runs of lines, each with its first one's number."""
 
 
 @dataclass(frozen=True)
@@ -31,12 +33,17 @@ class Query:
     glob: str
     ignore_case: bool
     around: int
-    offset: int
-    room: int
-    """No more characters than this are needed."""
-    seconds: float
 
-    def lines(self) -> Iterator[str]:
+    def page(self, offset: int, room: int, seconds: float) -> tuple[list[str], bool]:
+        """Lines from `offset` until they overfill `room`, and whether there was time for that."""
+        lines, deadline = [], time.monotonic() + seconds
+        for line in itertools.islice(self._lines(deadline), offset, None):
+            lines.append(line)
+            if (room := room - len(self.secrets.redact(line)) - 1) < 0:
+                return lines, True
+        return lines, time.monotonic() <= deadline
+
+    def _lines(self, deadline: float) -> Iterator[str]:
         try:
             pattern = re.compile(composed(self.pattern), re.IGNORECASE if self.ignore_case else 0)
         except (re.error, RecursionError, OverflowError) as error:
@@ -44,26 +51,28 @@ class Query:
                 f"Not a regular expression: {error}. Put a backslash before a literal ( [ * or +."
             ) from None
         for name, path in self._files():
-            name = name if name.isprintable() else ascii(name)
+            if time.monotonic() > deadline:
+                return
+            runs = itertools.takewhile(lambda _: time.monotonic() <= deadline, self._numbered(path))
             try:
-                yield from self._hits(pattern, name, path)
+                yield from self._hits(pattern, printable(name), runs)
             except OSError as error:
-                yield f"{name}: not searched: {error.strerror or error}"
+                yield f"{printable(name)}: not searched: {error.strerror or error}"
 
     def _files(self) -> Iterator[tuple[str, str]]:
-        start = self.workspace.relative(self.start)
         if not self.start.is_dir():
-            yield start, str(self.start)
+            yield self.workspace.relative(self.start), str(self.start)
             return
-        prefix, wanted = "" if start == "." else start + "/", glob_matcher(self.glob or "*")
-        for name, path, is_dir in Walk(self.workspace, self.start):
-            if not is_dir and (not self.glob or wanted(name) or wanted(prefix + name)):
-                yield prefix + name, path
+        walk = Walk(self.workspace, self.start)
+        wanted = walk.matcher(self.glob)
+        for name, path, is_dir in walk:
+            if not is_dir and (not self.glob or wanted(name)):
+                yield walk.prefix + name, path
 
-    def _hits(self, pattern: re.Pattern[str], name: str, path: str) -> Iterator[str]:
+    def _hits(self, pattern: re.Pattern[str], name: str, runs: Runs) -> Iterator[str]:
         before: deque[tuple[int, str]] = deque(maxlen=self.around)
         until = 0
-        for first, lines in self._numbered(path):
+        for first, lines in runs:
             if first > until and not any(map(pattern.search, lines)):
                 near = lines[max(0, len(lines) - self.around) :]
                 before.extend(enumerate(near, first + len(lines) - len(near)))
@@ -79,16 +88,15 @@ class Query:
                 else:
                     before.append((number, line))
 
-    def _numbered(self, path: str) -> Iterator[tuple[int, list[str]]]:
-        """Runs of lines, with the first one's number. Redacted, or patterns could spell out a key."""
+    def _numbered(self, path: str) -> Runs:
+        """Redacted, or patterns could spell out a key."""
         with open_regular(path) as file:
             codec = Codec.of(head := file.read(SAMPLE_BYTES))
             if codec is None and path != str(self.start):
                 return
             number, begun = 1, ""
-            for block in blocks(
-                io.BytesIO(head) if len(head) < SAMPLE_BYTES else file, codec or Codec(), self.secrets
-            ):
+            source = io.BytesIO(head) if len(head) < SAMPLE_BYTES else file
+            for block in blocks(source, codec or Codec(), self.secrets):
                 lines, _ = split_lines(block, self.secrets)
                 lines = lines if block.isascii() else [composed(line) for line in lines]
                 lines[0] = begun + lines[0]
@@ -105,18 +113,3 @@ class Query:
 def _excerpt(line: str, at: int) -> str:
     start = 0 if len(line) <= _SHOWN else max(0, at - _SHOWN // 3)
     return "…" * (start > 0) + line[start : start + _SHOWN] + "…" * (start + _SHOWN < len(line))
-
-
-def main() -> None:
-    query: Query = pickle.load(sys.stdin.buffer)
-    # Should the server die, nobody else would end a search that never finishes.
-    faulthandler.dump_traceback_later(query.seconds + 5, exit=True)
-    room = query.room
-    try:
-        for line in map(query.secrets.redact, itertools.islice(query.lines(), query.offset, None)):
-            sys.stdout.buffer.write(line.encode(errors="replace") + b"\n")
-            sys.stdout.buffer.flush()
-            if (room := room - len(line) - 1) < 0:
-                return
-    except ToolError as error:
-        sys.exit(str(error))

@@ -9,7 +9,7 @@ from ..errors import ToolError
 from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, patch_format
-from .files import DIFF_CHARACTERS, PREVIEW_CHARACTERS, plan_rewrite
+from .files import DIFF_CHARACTERS, PREVIEW_CHARACTERS, change_of, plan_rewrite
 from .hunks import patched
 from .patch_format import FilePatch
 from .transaction import Step, commit
@@ -65,7 +65,7 @@ class _Plan:
                 target.origin = source.origin
             source.text, source.origin = None, source.name
         if target:
-            target.text = text if source or not target.old else _like(target.old, text)
+            target.text = text if source or not target.old else diffs.with_ends_of(target.old, text)
 
     def _step(self, path: Path, draft: _Draft) -> Step:
         if (text := draft.text) is None:
@@ -91,24 +91,15 @@ class _Plan:
 
     def diff(self, limit: int) -> str:
         """Every file gets its share of `limit`, so that a long change can't push another out of sight."""
-        moves, parts = self._moves(), []
-        shown = [draft for draft in self._changed if moves.get(draft.origin) is not draft]
-        whole = [self._diff(draft, moves.get(draft.name, draft), limit) for draft in shown]
-        if sum(map(len, whole)) <= limit:
-            return "".join(whole)
-        for draft in shown:
-            parts.append(self._diff(draft, moves.get(draft.name, draft), max(500, limit // len(shown))))
-        return "".join(parts)
+        moves = self._moves()
+        pairs = [(d, moves.get(d.name, d)) for d in self._changed if moves.get(d.origin) is not d]
+        whole = "".join(self._diff(*pair, limit) for pair in pairs)
+        share = max(500, limit // len(pairs))
+        return whole if len(whole) <= limit else "".join(self._diff(*pair, share) for pair in pairs)
 
     def _diff(self, before: _Draft, after: _Draft, limit: int) -> str:
-        text = self._context.run.secrets.redact(after.text or "")
-        old, _, body = diffs.unified(before.name, before.old, text, limit).split("\n", 2)
-        name = after.name if after.name.isprintable() else repr(after.name)
-        return well_formed(f"{old}\n+++ {'/dev/null' if after.text is None else 'b/' + name}\n{body}")
-
-
-def _like(old: str, text: str) -> str:
-    return diffs.with_ends_of(old, text, diffs.usual_end(old))
+        text = after.text and self._context.run.secrets.redact(after.text)
+        return well_formed(diffs.unified(before.name, before.old, text, limit, after.name))
 
 
 def _parse(context: Context, patch: str) -> list[FilePatch]:
@@ -124,13 +115,7 @@ def _describe(context: Context, patch: str) -> Action:
     files, workspace = _parse(context, patch), context.workspace
     names = (name for file in files for name in (file.source, file.target) if name is not None)
     paths = tuple(dict.fromkeys(map(workspace.resolve, names)))
-    try:
-        preview = _Plan(context, files).diff(PREVIEW_CHARACTERS)
-    except ToolError:
-        if not any(map(workspace.hides, paths)):
-            raise
-        preview = patch  # The error may tell of a hidden file's content, so it too waits for an approval.
-    return Action(frozenset({"write"}), writes=paths, preview=preview, language="diff")
+    return change_of(context, paths, lambda: _Plan(context, files).diff(PREVIEW_CHARACTERS), patch)
 
 
 def _apply(context: Context, patch: str) -> ToolResult:

@@ -12,17 +12,18 @@ from typing import BinaryIO, TypeVar
 
 from .. import documents
 from ..child import Overrun, in_child
-from ..disk import SAMPLE_BYTES, Codec
 from ..errors import ToolError
 from ..messages import ToolResult
-from ..tooling import Context
+from ..tooling import Action, Context
+from .encoding import SAMPLE_BYTES, Codec
 from .redacted import blocks, line_ends, split_lines
 
 T = TypeVar("T")
 
 PARSING_SECONDS = 60.0
 PARSING_MEGABYTES = 1500
-_FOOTER = 250
+FOOTER = 250
+"""The room that a page leaves for saying how to go on."""
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,16 @@ class Place:
     lines: int | None
 
 
+def reads_path(context: Context, path: str, **_: object) -> Action:
+    """Describes a call that only reads its `path`."""
+    return Action(frozenset({"read"}), reads=(context.workspace.resolve(path),))
+
+
 def read(context: Context, file: BinaryIO, name: str, place: Place) -> ToolResult:
     """Pick a reader by the file's first bytes. Call this on a thread."""
     head, size = file.read(SAMPLE_BYTES), os.fstat(file.fileno()).st_size
     if documents.is_document(head, name):
-        document = asyncio.run(parsed(partial(documents.read, Path(file.name), name), name, context.stopped))
+        document = _document(context, file, name)
         if document.image:
             return ToolResult(f"{name}: {document.text}. {document.warning}".strip(), (document.image,))
         file, codec, warning = io.BytesIO(document.text.encode()), Codec(), document.warning
@@ -52,6 +58,18 @@ def read(context: Context, file: BinaryIO, name: str, place: Place) -> ToolResul
     return ToolResult(f"{text}\n[{warning}]" if warning else text)
 
 
+def _document(context: Context, file: BinaryIO, name: str) -> documents.Document:
+    """The latest is kept, or each page of a long one would parse it all again."""
+    about = os.fstat(file.fileno())
+    version = file.name, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+    kept: dict[object, documents.Document] = context.run.notes.get(__name__, {})
+    if (document := kept.get(version)) is None:
+        document = asyncio.run(parsed(partial(documents.read, Path(file.name), name), name, context.stopped))
+        is_long = len(document.text) > context.settings.limits.result_characters - FOOTER
+        context.run.notes[__name__] = {version: document} if is_long else {}
+    return document
+
+
 async def parsed(call: "partial[T]", name: str, stopped: threading.Event) -> T:
     """Run a parser of the file `name` in a child process."""
     try:
@@ -62,7 +80,7 @@ async def parsed(call: "partial[T]", name: str, stopped: threading.Event) -> T:
 
 def page(context: Context, text: Iterator[str], place: Place, room: int | None = None) -> str:
     """As much from `place` on as a result holds, and how to go on. `text` comes as from `blocks`."""
-    room = (room or context.settings.limits.result_characters) - _FOOTER
+    room = (room or context.settings.limits.result_characters) - FOOTER
     shown: list[str] = []
     whole = 0  # How many of those are parts of finished lines.
     at, column = place.line, 1

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from ..disk import Codec
 from ..errors import ToolError
 from ..secrets import Secrets
+from .encoding import Codec
 
 PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
 MARGIN = 16_384

@@ -1,6 +1,7 @@
 """What a search may see of the workspace, and which of that a glob means."""
 
 import fnmatch
+import heapq
 import os
 import re
 import unicodedata
@@ -14,6 +15,7 @@ from ..workspace import Workspace
 _BULK = ("node_modules", "__pycache__", "site-packages")
 _ENVIRONMENT_SIGNS = ("pyvenv.cfg", "conda-meta")
 _MAX_GLOBS = 64
+_SORTED_AT_ONCE = 5000
 
 
 class Found(NamedTuple):
@@ -31,6 +33,8 @@ class Walk:
         self._workspace = workspace
         self._start = start
         self._protected = {str(path) for path in workspace.protected if workspace.protects(path)}
+        self.prefix = "" if start == workspace.root else workspace.relative(start) + "/"
+        """What makes a name begin at the workspace."""
         self.withheld = 0
 
     def children(self, directory: str, prefix: str = "") -> list[Found]:
@@ -45,8 +49,14 @@ class Walk:
                     found.append(
                         Found(prefix + entry.name, path, os.path.isdir(path) if link else entry.is_dir())
                     )
-        found.sort(key=lambda item: item.name)
-        return found
+        # One sort of a huge directory would hold the GIL throughout.
+        runs = (sorted(found[at : at + _SORTED_AT_ONCE]) for at in range(0, len(found), _SORTED_AT_ONCE))
+        return list(heapq.merge(*runs))
+
+    def matcher(self, glob: str) -> Callable[[str], bool]:
+        """The glob may begin where the walk does, or at the workspace."""
+        matches = glob_matcher(glob)
+        return lambda name: matches(name) or (bool(self.prefix) and matches(self.prefix + name))
 
     def __iter__(self) -> Iterator[Found]:
         """Everything, in a fixed order, but for what package folders and virtual environments hold."""

@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from agent_ext.tools import built_in
 from tests.engine.test_replay import write_notebook
 from tests.jupyter_server import KEY
 from tests.model_server import ModelServer
+from tests.tools.built_in import built_in
 
 pytestmark = pytest.mark.needs("git")
 

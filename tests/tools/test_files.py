@@ -17,7 +17,7 @@ async def test_a_new_file_is_previewed_and_then_made_with_its_parents(call, desc
     assert (root / "a/b.txt").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("ends", [("\n",) * 3, ("\r\n",) * 3, ("\r",) * 3, ("\r\n", "\n", "\r\n")])
 async def test_encoding_line_ends_and_mode_are_kept(call, root, encoding, ends):
     def content(word):

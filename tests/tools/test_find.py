@@ -1,13 +1,19 @@
+import itertools
 import os
 import re
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 
 from agent_ext.errors import ToolError
-from agent_ext.tools import command, files, find
+from agent_ext.secrets import Secrets
+from agent_ext.tools import command, files, find, matching
 from agent_ext.tools.find import grep, list_directory, search
 from agent_ext.tools.walk import glob_matcher
+from agent_ext.workspace import Workspace
 
 
 @pytest.fixture
@@ -130,6 +136,24 @@ async def test_bad_and_endless_patterns_say_what_to_do(call, root, monkeypatch):
     monkeypatch.setattr(find, "SEARCH_SECONDS", 0.4)
     with pytest.raises(ToolError, match="didn't finish"):
         await call(grep, pattern="(a+)+$")
+
+
+def test_a_search_that_runs_out_of_time_keeps_what_it_found(root, monkeypatch):
+    (root / "a").write_text("hit")
+    (root / "b").write_text("hit")
+    clock = itertools.count()
+    monkeypatch.setattr(matching, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    query = matching.Query(Workspace(root), Secrets(), root, "hit", "", False, 0)
+    assert query.page(0, 1000, seconds=3) == (["a:1:hit"], False)
+
+
+def test_the_work_of_a_child_does_without_the_servers_imports():
+    code = (
+        "import sys, agent_ext.child_main; from agent_ext.tools import matching, survey; print(*sys.modules)"
+    )
+    assert not {"asyncio", "traitlets"} & set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    )
 
 
 def test_the_seven_tools_are_told_in_under_3000_bytes():

@@ -4,9 +4,9 @@ import re
 import pytest
 
 from agent_ext.errors import Refused, ToolError
-from agent_ext.tools import redacted
+from agent_ext.tools import reading, redacted
 from agent_ext.tools.files import read_file
-from tests.documents.samples import pdf, picture
+from tests.documents.samples import paragraph, pdf, picture, word
 
 PEM = "-----BEGIN PRIVATE KEY-----\n" + "MIIEvQIBADANBgkq\n" * 20 + "-----END PRIVATE KEY-----"
 
@@ -60,7 +60,11 @@ async def test_a_page_of_a_huge_file_reads_only_its_beginning(call, root):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *(("a,b\nZoë,1\n", encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
+        *(("a,b\nZoë,1\n", encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
+        ("page = '<meta charset=\"iso-8859-1\">é'\n", "utf-8"),
+        ("\x1b[31mrouge\x1b[0m, doré\n", "utf-8"),
+        ("place,°C\nOslo,3\n", "cp1252"),
+        ("Zażółć gęślą jaźń, miasto Łódź\n", "cp1250"),
         ("# coding: latin-1\nx = 'é'\n", "utf-8"),
         ("A stray NUL, as fixed-width exports leave them, is text\0\n", "utf-8"),
         ("+/v8 is not UTF-7\n", "utf-8"),
@@ -76,6 +80,28 @@ async def test_text_is_read_in_its_encoding_and_a_guess_is_called_one(call, root
     shown, _, note = (await call(read_file, path="f")).text.partition("\n[Not UTF-8")
     assert shown == text
     assert bool(note) != encoding.startswith("utf")
+
+
+async def test_a_sample_that_ends_within_a_character_is_still_utf_8(call, root):
+    (root / "f").write_text("語語語語\n" * 100_000)
+    assert (await call(read_file, path="f", limit=1)).text == "語語語語\n[Lines 1-1. Go on with offset=2.]"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-32"])
+async def test_wide_text_that_cannot_be_told_is_refused_and_not_garbled(call, root, encoding):
+    (root / "f").write_bytes("a,b\nZoë,1\n".encode(encoding))
+    with pytest.raises(ToolError, match="with code"):
+        await call(read_file, path="f")
+
+
+async def test_a_long_document_is_parsed_once_for_all_its_pages(call, root, monkeypatch):
+    (root / "a.docx").write_bytes(word(paragraph("old") * 10_000))
+    await call(read_file, path="a.docx")
+    with monkeypatch.context() as patch:
+        patch.setattr(reading, "parsed", None)
+        assert (await call(read_file, path="a.docx", offset=10_000)).text == "old"
+    (root / "a.docx").write_bytes(word(paragraph("new")))
+    assert (await call(read_file, path="a.docx")).text == "new"
 
 
 async def test_an_image_comes_back_as_one_scaled(call, root):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from agent_ext.errors import ToolError
 from agent_ext.secrets import Secrets
-from agent_ext.tools import mapping
+from agent_ext.tools import survey
 from agent_ext.tools.definitions import SUFFIXES, definitions
 from agent_ext.tools.repo_map import repo_map
 from agent_ext.workspace import Workspace
@@ -81,8 +81,8 @@ async def test_the_most_referenced_come_first_and_notebooks_and_data_are_named(r
 def test_a_large_project_keeps_to_the_budget_and_says_what_is_left_out(root, monkeypatch, room):
     fill(root, {f"src/m{n}.py": f"def function_{n}(a, b): function_0()" for n in range(200)})
     fill(root, {f"data/part{n}.csv": "" for n in range(200)} | {"z/last.ipynb": ""})
-    monkeypatch.setattr(mapping, "MAX_SOURCES", 150)
-    text = mapping.Survey(Workspace(root), Secrets(), root, room, 60).text()
+    monkeypatch.setattr(survey, "MAX_SOURCES", 150)
+    text = survey.Survey(Workspace(root), Secrets(), root, room, 60).text()
     assert room / 2 < len(text) <= room
     assert text.startswith("src/m0.py") and "last.ipynb" in text
     assert "more files" in text and "150 source files" in text

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import IO
 
-from ...disk import SAMPLE_BYTES, Codec
 from ...errors import ToolError
+from ..encoding import SAMPLE_BYTES, Codec
 from .columns import is_value
 
 Row = list[str]

@@ -58,7 +58,7 @@ class Views:
         if name.lower().endswith(".gz"):
             return path
         with layout.open_text(path, name, self.notes) as text:
-            if text.encoding == "utf_8" and not text.buffer.tell():  # type: ignore[attr-defined]
+            if text.encoding == "utf-8" and not text.buffer.tell():  # type: ignore[attr-defined]
                 return path
             with (copy := self._scratch / str(next(self._numbers))).open("w", encoding="utf-8") as out:
                 shutil.copyfileobj(text, out)

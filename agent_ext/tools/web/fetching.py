@@ -12,10 +12,10 @@ import httpx
 from msgspec.structs import replace
 
 from ... import documents
-from ...disk import Codec
 from ...errors import ToolError
 from ...messages import ToolResult
 from ...tooling import Context
+from ..encoding import Codec
 from ..reading import parsed
 from . import html
 from .client import Client, Reply

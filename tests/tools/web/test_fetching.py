@@ -113,7 +113,9 @@ def test_through_the_gate_each_host_asks_and_a_reading_scope_refuses_a_post(mode
     assert "arrived" in fetched and "only reads" in posted and len(site.requests) == 1
 
 
-def test_listing_the_tools_imports_nothing_heavy():
-    code = "import sys, agent_ext.tools as t; t.built_in()['browser'].spec; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+def test_listing_the_tools_imports_nothing_heavy(pytestconfig):
+    code = "import sys, tests.tools.built_in as t; t.built_in()['browser'].spec; print(*sys.modules)"
+    loaded = subprocess.check_output(
+        [sys.executable, "-c", code], text=True, cwd=pytestconfig.rootpath
+    ).split()
     assert not {"httpx", "playwright", "turbohtml"} & set(loaded)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from ..disk import open_regular
 from ..secrets import Secrets
-from ..workspace import Workspace
+from ..workspace import Workspace, printable
 from .definitions import SUFFIXES, Definition, code_of, definitions, names
 from .walk import Found, Walk
 
@@ -68,7 +68,7 @@ class Survey:
         return sorted(files, key=lambda file: file.name.count("/")), whole
 
     def _label(self, name: str) -> str:
-        return self.secrets.redact(name if name.isprintable() else ascii(name))
+        return self.secrets.redact(printable(name))
 
     def _place(self, name: str) -> str:
         return self._label(self.workspace.relative(self.start / name))

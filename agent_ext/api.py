@@ -155,7 +155,7 @@ class Result(Struct, frozen=True):
 
 class TurnView(Struct, frozen=True):
     id: str
-    status: str
+    status: Status | Literal["running"]
     error: str
     usage: Usage
 
@@ -306,8 +306,7 @@ class UsageReport(Struct, frozen=True):
 class Mention(Item, frozen=True):
     """`@name` in a message points at it."""
 
-    kind: str
-    """`variable`, `cell` or `file`."""
+    kind: Literal["variable", "cell", "file"]
 
 
 class Mentions(Struct, frozen=True):

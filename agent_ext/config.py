@@ -115,6 +115,7 @@ class Rule(HasTraits):
 
 class Limits(HasTraits):
     rounds = Int(50, min=1, help="Model replies in one run.")
+    runs_at_once = Int(1000, min=1, help="Sessions with a run in progress, in one process.")
     run_seconds = Float(None, min=0, allow_none=True, help="Time for one run.")
     run_tokens = Int(None, min=1, allow_none=True, help="Tokens, in and out, for one run.")
     result_characters = Int(24_000, min=500, help="One tool result; the rest can be paged.")

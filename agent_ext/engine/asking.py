@@ -5,8 +5,8 @@ import time
 from msgspec.structs import replace
 
 from ..interfaces import Model
-from ..loop import Draft
 from ..messages import Message, Options, Stretch, Usage, well_formed
+from ..providers.reading import Unheard
 from ..records import Entry, new_id
 from .job import Job
 
@@ -29,7 +29,7 @@ async def ask(
     stretch, began = Stretch(model.name, system, (), options or Options()), time.perf_counter()
     message = Message("user", question, context=context)
     with job.run.observer.aside(model.name) as chat:
-        reply = await model.provider.reply(stretch, [message], Draft(lambda event: None))
+        reply = await model.provider.reply(stretch, [message], Unheard())
         chat.usage = reply.usage
     usage = replace(reply.usage or Usage(), seconds=time.perf_counter() - began)
     job.run.asides += usage

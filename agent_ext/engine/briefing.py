@@ -51,14 +51,12 @@ async def brief(job: Job, *context: str) -> Briefing:
     if job.private:
         given = given.partition(DATA)[0] if DATA in given else ""
     # An edited message's attachments are taken anew, and their images come last.
-    images = (
-        prompt.images or replaced.images[: len(replaced.images) - sum(a["kind"] == "image" for a in before)]
-    )
+    own = replaced.images[: len(replaced.images) - sum(a["kind"] == "image" for a in before)]
     details = {"context": given, "private": job.private, "attachments": [*map(asdict, attached.listed)]}
     message = Message(
         "user",
         clean(text),
-        () if job.private else (*images, *attached.images),
+        () if job.private else (*(prompt.images or own), *attached.images),
         context=clean("\n\n".join(filter(None, [*context, *pointers, *attached.texts, given]))),
         details={name: value for name, value in details.items() if value},
     )
@@ -68,8 +66,8 @@ async def brief(job: Job, *context: str) -> Briefing:
 async def _replaced(job: Job) -> Message:
     """An edited or regenerated message is still about the cell that its button was pressed on."""
     turn = job.prompt.replaces
-    branch = await job.conversation.store.branch(job.run.session_id, turn) if turn else []
-    return branch[-1][1][0] if branch and branch[-1][1] else Message("user", "")
+    entries = await job.conversation.store.entries(job.run.session_id, [turn]) if turn else []
+    return entries[0].message if entries else Message("user", "")
 
 
 async def _point_at(job: Job, name: str) -> str:

@@ -21,7 +21,6 @@ from ..guidance.packs import Pack
 from ..harness import rules
 from ..harness.policy import Verdict
 from ..interfaces import Kernel, Model
-from ..loop import Loop
 from ..messages import Message, ToolResult, well_formed
 from ..records import Record, Session, Turn
 from ..tooling import Action, Context, Tool
@@ -138,9 +137,9 @@ class Child(TurnRunner):
     async def _find_place(self) -> None:
         await self.conversation.load(self._own.terms.turn)
 
-    async def _close(self, loop: Loop, turn: Turn) -> None:
+    async def _close(self, turn: Turn) -> None:
         try:
-            await super()._close(loop, replace(turn, child=self.name))
+            await super()._close(replace(turn, child=self.name))
         finally:
             await self._own.release()
             if self.terms.isolated:
@@ -160,9 +159,8 @@ class Child(TurnRunner):
             text = self.job.secrets.redact(well_formed(await self.job.hook("before_prompt", text)))
         if self.run.stopping:
             return False
-        await self.conversation.steer(
-            Message("user", text, details={"private": True} if self.job.private else {})
-        )
+        details = {"private": True} if self.job.private else {}
+        await self.conversation.steer(Message("user", text, details=details))
         return True
 
     async def answer(self, context: Context) -> ToolResult:
@@ -186,11 +184,8 @@ async def _earlier(parent: TurnRunner, name: str) -> Terms:
 
 async def _admit_model(parent: TurnRunner, context: Context, model: str) -> None:
     """Neither the model nor a workspace may send the conversation to another provider unasked."""
-    usual = (
-        parent.loop.model.name,
-        parent.team.family.head.runner.loop.model.name,
-        context.settings.small_model,
-    )
+    head = parent.team.family.head.runner
+    usual = parent.loop.model.name, head.loop.model.name, context.settings.small_model
     if (provider := model.partition("/")[0]) not in [name.partition("/")[0] for name in usual if name]:
         note = f"The sub-agent's task, and all that it reads, would go to {model}."
         await context.authorise(Action(frozenset(["network"]), hosts=(provider,), note=note))
@@ -210,14 +205,8 @@ async def start(parent: TurnRunner, context: Context, order: Order, before: Chil
     if order.name:
         old = before.terms if before else await _earlier(parent, order.name)
     tools = old.tools if order.tools is None else order.tools
-    terms = Terms(
-        old.name,
-        old.turn,
-        order.pack or old.pack,
-        order.model or old.model,
-        tools,
-        order.isolated or old.isolated,
-    )
+    isolated = order.isolated or old.isolated
+    terms = Terms(old.name, old.turn, order.pack or old.pack, order.model or old.model, tools, isolated)
     if missing := [name for name in order.tools or () if name not in parent.tools]:
         raise ToolError(f"You have no tool `{missing[0]}` to give; yours are {', '.join(parent.tools)}.")
     pack = await asyncio.to_thread(packs.find, terms.pack, parent.guide.workspace) if terms.pack else Pack()

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from functools import partial
+from contextlib import nullcontext
 from pathlib import Path
 
 from .. import config_files, events, plugins
@@ -95,11 +95,8 @@ class Engine:
             workspace = str(workspaces.outputs(id))
         follows = beside or new.workspace is None
         session = Session(id=id, workspace=workspace, follows_notebook=follows, name=new.name)
-        if not new.name:
-            await store.write(session)
-            return session
-        async with self._naming:
-            if found := await store.sessions(workspace=workspace, name=new.name, limit=1):
+        async with self._naming if new.name else nullcontext():
+            if new.name and (found := await store.sessions(workspace=workspace, name=new.name, limit=1)):
                 return found[0]
             await store.write(session)
             return session
@@ -123,9 +120,11 @@ class Engine:
     async def delete_session(self, session_id: str) -> None:
         conversation = await self.conversation(session_id)
         async with conversation.lock:
-            await self.close_session(session_id)
+            # It stays listed meanwhile, so that a message waits for this lock, and then finds no session.
+            await conversation.close()
             turns = {turn.id for turn in await conversation.store.turns(session_id)}
             await conversation.store.delete_session(session_id)
+            self._conversations.pop(session_id, None)
             await asyncio.to_thread(pending.forget, self.setup.settings.data_dir, turns)
             await self.setup.uploads.delete(session_id)
             await self.setup.ledger.forget_session(session_id)
@@ -134,67 +133,62 @@ class Engine:
 
     async def start(self, session_id: str, prompt: Prompt, parts: Parts | None = None) -> Run:
         """Begin a run, or steer the one in progress. Returns once the message is stored."""
-        setup = await self.ready()
-        while self._retired and not any(c.active or c.lock.locked() for c in self._conversations.values()):
-            await self._retire(self._retired.pop(), setup)
-        conversation = await self.conversation(session_id, setup)
-        async with conversation.lock:
-            await conversation.refresh()
-            if changes := setup.outlawed(conversation.session):
-                await conversation.change(**changes)
-            place = await self.host.locate(prompt.notebook, prompt.kernel_id)
-            await self._follow_notebook(conversation, place)
-            job = partial(Job, setup, self.host, conversation, place=place, parts=parts or Parts())
-            if not (prompt.call or prompt.client) and (called := commands.parse(prompt.message)):
-                outcome = await called[0](commanded := job(prompt=prompt), called[1])
-                if not isinstance(outcome, Prompt):
-                    return await self.track(_reply(commanded.run, prompt.message, outcome))
-                prompt = outcome
-            if run := await self._steer(job(prompt=prompt)):
-                return run
-            return await self.track(await TurnRunner(job(prompt=prompt)).start())
+        parts, may_command = parts or Parts(), not (prompt.call or prompt.client)
+        while True:
+            setup = await self.ready()
+            while self._retired and not self._busy():
+                await self._retire(self._retired.pop(), setup)
+            conversation = await self.conversation(session_id, setup)
+            async with conversation.lock:
+                job = await self._job(setup, conversation, prompt, parts)
+                if may_command and (called := commands.parse(prompt.message)):
+                    outcome = await called[0](job, called[1])
+                    if not isinstance(outcome, Prompt):
+                        return await self.track(_reply(job.run, prompt.message, outcome))
+                    prompt, may_command = outcome, False
+                    job = Job(setup, self.host, conversation, prompt, job.place, parts)
+                if (run := conversation.active) is None:
+                    return await self._begin(job)
+                if await _steer(run, job):
+                    return run
+            # Without the lock, so that the session can be read, changed and deleted meanwhile.
+            await run.result()
 
-    async def steer(self, session_id: str, prompt: Prompt, parts: Parts) -> Run | None:
-        """Never begins a run. It takes no lock, as a queued run holds that while it waits."""
+    async def steer(self, session_id: str, prompt: Prompt, parts: Parts) -> bool:
+        """Whether a run in progress took the message."""
         conversation = await self.conversation(session_id)
-        return await self._steer(Job(self.setup, self.host, conversation, prompt, Place(), parts))
+        job = Job(self.setup, self.host, conversation, prompt, Place(), parts)
+        return (run := conversation.active) is not None and await _steer(run, job)
+
+    async def _job(self, setup: Setup, conversation: Conversation, prompt: Prompt, parts: Parts) -> Job:
+        """First brings the session up to date with the store, the policy and the notebook's directory."""
+        await conversation.refresh()
+        if changes := setup.outlawed(conversation.session):
+            await conversation.change(**changes)
+        place = await self.host.locate(prompt.notebook, prompt.kernel_id)
+        follows = conversation.session.follows_notebook and not conversation.active
+        if follows and place.notebook and str(place.notebook.parent) != conversation.session.workspace:
+            await self.move(conversation, place.notebook.parent)
+        return Job(setup, self.host, conversation, prompt, place, parts)
+
+    async def _begin(self, job: Job) -> Run:
+        if self._busy() > (most := job.settings.limits.runs_at_once):
+            raise Conflict(f"{most:,} runs are in progress (limits.runs_at_once). Wait for one, or stop it.")
+        return await self.track(await TurnRunner(job).start())
+
+    def _busy(self) -> int:
+        return sum(map(_is_busy, self._conversations.values()))
 
     async def _retire(self, old: Setup, new: Setup) -> None:
         await old.close()
         if old.settings.data_dir != new.settings.data_dir and old.settings.data_dir in self._stores:
             await self._stores[old.settings.data_dir].close()
 
-    async def _follow_notebook(self, conversation: Conversation, place: Place) -> None:
-        session = conversation.session
-        moved = place.notebook and str(place.notebook.parent) != session.workspace
-        if place.notebook and moved and session.follows_notebook and not conversation.active:
-            await self.move(conversation, place.notebook.parent)
-
     async def move(self, conversation: Conversation, workspace: Path) -> None:
         """Approvals and the scratch kernel belong to the old directory."""
         await conversation.close()
         conversation.grants.clear()
         await conversation.change(workspace=str(workspace))
-
-    async def _steer(self, job: Job) -> Run | None:
-        run = job.conversation.active
-        if run is None:
-            return None
-        if not (run.stopping or job.parts.queue or run.client):
-            # A busy cell can't wait on another face's run, whose code may need that very kernel.
-            prompt = job.prompt
-            if prompt.caller or prompt.replaces or prompt.call or prompt.output or not run.steerable:
-                raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
-            briefing = await brief(job)
-            vision = not briefing.message.images or (await job.model()).vision
-            if not run.stopping:
-                await job.conversation.steer(briefing.message)
-                # The run in progress keeps the tools that it began with.
-                for notice in briefing.notices(job, vision=vision, pageable=False):
-                    run.emit(events.Notice(notice))
-                return run
-        await run.result()
-        return None
 
     async def track(self, run: Run) -> Run:
         self._runs[run.id] = run
@@ -210,14 +204,13 @@ class Engine:
                 break
             del self._runs[run.id]
             spare -= 1
-        spare = len(self._conversations) - OPEN_SESSIONS
         for id, conversation in list(self._conversations.items()):
             kernels = conversation.scratch or conversation.scratches
             stale = kernels and time.time() - conversation.session.updated > SCRATCH_SECONDS
-            if (spare > 0 or stale) and not (
-                conversation.owners or conversation.active or conversation.lock.locked()
-            ):
-                spare -= 1
+            unwanted = stale or len(self._conversations) > OPEN_SESSIONS
+            # While an earlier one closed, this may have been closed too, and opened anew.
+            listed = unwanted and self._conversations.get(id) is conversation
+            if listed and not (conversation.owners or _is_busy(conversation)):
                 await self.close_session(id)
 
     @property
@@ -235,19 +228,39 @@ class Engine:
                 return run.answer(request_id, answer)
         raise NotFound(f"The request {request_id} was already answered, or its run has ended.")
 
-    async def close_sessions(self) -> None:
-        await asyncio.gather(*map(self.close_session, list(self._conversations)))
-
     async def close(self) -> None:
         """A store that was passed in stays open."""
         await self.upkeep.close()
-        await self.close_sessions()
+        await asyncio.gather(*map(self.close_session, list(self._conversations)))
         await self._mcp.close()
         for setup in filter(None, [*self._retired, self._setup]):
             await setup.close()
         for store in self._stores.values():
             await store.close()
         self._retired, self._setup, self._stores = [], None, {}
+
+
+def _is_busy(conversation: Conversation) -> bool:
+    return conversation.active is not None or conversation.lock.locked()
+
+
+async def _steer(run: Run, job: Job) -> bool:
+    """False if the message must wait for the run's end."""
+    if run.stopping or job.parts.queue or run.client:
+        return False
+    # A busy cell can't wait on another face's run, whose code may need that very kernel.
+    prompt = job.prompt
+    if prompt.caller or prompt.replaces or prompt.call or prompt.output or not run.steerable:
+        raise Conflict("A run is in progress in this session. Wait for it, or stop it.")
+    briefing = await brief(job)
+    vision = not briefing.message.images or (await job.model()).vision
+    if run.stopping:
+        return False
+    await job.conversation.steer(briefing.message)
+    # The run in progress keeps the tools that it began with.
+    for notice in briefing.notices(job, vision=vision, pageable=False):
+        run.emit(events.Notice(notice))
+    return True
 
 
 def _reply(run: Run, message: str, outcome: str | commands.Later) -> Run:

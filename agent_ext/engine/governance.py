@@ -103,12 +103,9 @@ async def go(job: Job, argument: str) -> api.Prompt:
     if session.head is None:
         raise BadRequest("There is no plan yet. Type `/scope plan`, and say what you want.")
     await job.conversation.change(scope="coding")
-    usual = [
-        *job.setup.offer(SCOPES["coding"], None),
-        *(name for name in ("todo", "ask_user") if name in job.setup.tools),
-        "mcp__*",
-    ]
-    tools = job.prompt.tools or session.tools or tuple(usual)
+    planning = [name for name in ("todo", "ask_user") if name in job.setup.tools]
+    usual = *job.setup.offer(SCOPES["coding"], None), *planning, "mcp__*"
+    tools = job.prompt.tools or session.tools or usual
     return replace(job.prompt, message=f"Carry out the plan. {argument}".strip(), scope="coding", tools=tools)
 
 
@@ -140,33 +137,21 @@ async def grants(job: Job, argument: str) -> str:
         here = [grant for grant in here if grant not in gone]
         if argument.lower().endswith("all"):
             job.conversation.grants.clear()
-    rows = [
-        (str(n), grant.tool, grant.effects, grant.target or "any call") for n, grant in enumerate(here, 1)
-    ]
-    return (
-        table(("No.", "Tool", "Effects", "Target"), rows)
-        if rows
-        else "This workspace has no lasting approvals."
-    )
+    if not here:
+        return "This workspace has no lasting approvals."
+    rows = [(str(n), g.tool, g.effects, g.target or "any call") for n, g in enumerate(here, 1)]
+    return table(("No.", "Tool", "Effects", "Target"), rows)
 
 
 @command
 async def audit(job: Job, argument: str) -> str:
     """Show this session's latest calls, and who allowed them; `/audit all` for every session"""
     entries = await job.setup.audit.latest(None if argument.lower() == "all" else job.run.session_id, 50)
-    rows = [
-        (
-            time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(e.time)),
-            e.user,
-            e.tool,
-            e.target,
-            e.decision,
-            e.outcome,
-        )
-        for e in entries
-    ]
-    return (
-        table(("When", "Who", "Tool", "Target", "Decision", "Outcome"), rows)
-        if rows
-        else "No tool has been called."
-    )
+    if not entries:
+        return "No tool has been called."
+    return table(("When", "Who", "Tool", "Target", "Decision", "Outcome"), map(_row, entries))
+
+
+def _row(entry: api.AuditEntry) -> tuple[str, ...]:
+    when = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(entry.time))
+    return when, entry.user, entry.tool, entry.target, entry.decision, entry.outcome

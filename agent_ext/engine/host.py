@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import BadRequest
 from ..interfaces import Kernel
 from ..notebooks.document import Library
 from ..notebooks.tabs import Tabs
@@ -39,13 +38,3 @@ class Host:
 
     async def locate(self, notebook: str | Path | None, kernel_id: str | None) -> Place:
         return Place(Path(notebook).resolve() if notebook else None, self.own_kernel if kernel_id else None)
-
-
-def existing_directory(base: Path, path: str) -> Path:
-    try:
-        directory = (base / Path(path).expanduser()).resolve()
-        if directory.is_dir():
-            return directory
-    except (OSError, RuntimeError, ValueError):
-        pass
-    raise BadRequest(f"The workspace {path} is not a directory.")

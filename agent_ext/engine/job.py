@@ -74,10 +74,10 @@ class Job:
         self.hooks = [*self.plugins.hooks, *(file.functions for file in setup.hooks), *parts.hooks]
         self.run = Run(conversation.session.id)
         self.run.client, self.run.kernels = prompt.client, {place.kernel}
-        self.run.calling_kernel = prompt.kernel_id if prompt.caller else None
-        self._kernel = (
-            CallerKernel(prompt.caller, self.run.ask, self.secrets) if prompt.caller else place.kernel
-        )
+        self._kernel: Kernel | None = place.kernel
+        if prompt.caller:
+            self._kernel = CallerKernel(prompt.caller, self.run.ask, self.secrets)
+            self.run.calling_kernel = prompt.kernel_id
         self.journal = parts.journal or Journal(conversation.store, conversation.session.id, self.run.id)
         self.notebooks = Desk(
             host.notebooks,
@@ -100,9 +100,10 @@ class Job:
         return self._kernel or self.conversation.scratch
 
     async def kernel(self) -> Kernel:
-        if self._kernel is None and self.conversation.scratch is None:
-            self.conversation.scratch = self._scratch(self.workspace.root)
-        return self._kernel or self.conversation.scratch  # type: ignore[return-value]
+        kernel: Kernel | None = self._kernel or self.conversation.scratch
+        if kernel is None:
+            kernel = self.conversation.scratch = self._scratch(self.workspace.root)
+        return kernel
 
     @property
     def cell(self) -> str:
@@ -114,9 +115,8 @@ class Job:
     ) -> AsyncIterator[Kernel]:
         python = notebook.speaks == "python"
         name = "" if python and notebook.kernel in ("", "python3") else notebook.kernel or notebook.speaks
-        kernel = ScratchKernel(
-            directory, {**os.environ, **environ}, name, ["--ext=agent_ext.kernel.magics"] * python
-        )
+        magics = ["--ext=agent_ext.kernel.magics"] * python
+        kernel = ScratchKernel(directory, {**os.environ, **environ}, name, magics)
         try:
             yield kernel
         finally:
@@ -129,15 +129,12 @@ class Job:
     async def _kernel_of(self, document: Document, notebook: Notebook) -> Kernel:
         """The notebook's own, or else one in its language and its directory."""
         own = document is self.notebooks.own
-        if not (own and self.prompt.caller) and (
-            kernel := (await self.host.locate(document.path, None)).kernel
-        ):
+        busy = own and self.prompt.caller
+        if not busy and (kernel := (await self.host.locate(document.path, None)).kernel):
             self.run.kernels.add(kernel)
             return kernel
-        where = (
-            document.path.parent,
-            "" if notebook.speaks == "python" else notebook.kernel or notebook.speaks,
-        )
+        name = "" if notebook.speaks == "python" else notebook.kernel or notebook.speaks
+        where = document.path.parent, name
         shared = where == (self.workspace.root, "") and not (self._kernel and self.notebooks.own)
         if (own and self._kernel) or (shared and self.language == "python"):
             return await self.kernel()

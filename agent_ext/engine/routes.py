@@ -4,7 +4,7 @@ import asyncio
 import os
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta
@@ -13,10 +13,22 @@ from msgspec.structs import asdict, replace
 from .. import __version__, api, events
 from ..errors import AgentError, Conflict, NotFound
 from ..harness.policy import SCOPES
-from ..messages import Json, Message, Usage
+from ..messages import Json, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, skills, transfer, wiki  # noqa: F401
+from . import (  # noqa: F401
+    archive,
+    assist,
+    branches,
+    governance,
+    history,
+    mcp_servers,
+    notebooks,
+    pipeline,
+    skills,
+    transfer,
+    wiki,
+)
 from .commands import available, templates_of
 from .conversation import in_view
 from .core import Engine
@@ -63,9 +75,7 @@ async def pull_model(engine: Engine, body: api.Pull) -> api.Started:
     catalog, run = engine.setup.catalog, Run("")
 
     async def pull() -> events.AgentEnd:
-        await catalog.pull(
-            body.model, lambda text, fraction: run.emit(events.ToolProgress("", text, fraction))
-        )
+        await catalog.pull(body.model, lambda text, share: run.emit(events.ToolProgress("", text, share)))
         return events.AgentEnd("done", body.model, Usage())
 
     run.begin(pull)
@@ -85,17 +95,14 @@ async def catalogue(
     root = (await governance.workplace(engine, session, workspace, notebook, kernel_id)).path
     prompts = await templates_of(setup, setup.workspace(root) if os.path.isdir(root) else None)
     imported = setup.imported(setup.mcp.started())
+
+    def view(name: str) -> api.ScopeView:
+        offered = setup.offer(SCOPES[name], None, [*imported.values()])
+        return api.ScopeView(name, SCOPES[name].description, [*offered], not setup.locks.allows_scope(name))
+
     return api.Catalogue(
         [api.Item(name, tool.spec.description) for name, tool in (setup.tools | imported).items()],
-        [
-            api.ScopeView(
-                name,
-                scope.description,
-                list(setup.offer(scope, None, [*imported.values()])),
-                not setup.locks.allows_scope(name),
-            )
-            for name, scope in SCOPES.items()
-        ],
+        [view(name) for name in SCOPES],
         setup.settings.scope,
         [api.Item(name, function.__doc__ or "") for name, function in available().items()]
         + [api.Item(name, template.description) for name, template in prompts.items()],
@@ -127,23 +134,23 @@ async def create_session(engine: Engine, body: api.NewSession) -> Session:
 
 
 @route("GET", "sessions/{id}")
-async def read_session(engine: Engine, id: str, head: api.Name | None = None) -> api.SessionView:
-    """A session, with the messages of its current branch, or of the one that ends at the turn `head`."""
+async def read_session(
+    engine: Engine, id: str, head: api.Name | None = None, brief: bool = False
+) -> api.SessionView:
+    """A session, with the messages of its current branch, or of the one that ends at the turn `head`.
+
+    With `brief`, `messages` is empty.
+    """
     conversation = await engine.conversation(id)
     async with conversation.lock:
         await conversation.refresh()
         session, run = conversation.session, conversation.active
-        head = head or session.head
-        branch = await conversation.store.branch(id, head) if head else []
-    messages = await asyncio.to_thread(
-        lambda: [_shown(m, turn) for turn, messages in branch for m in messages]
-    )
-    turns = [
-        api.TurnView(turn.id, "failed", UNFINISHED, turn.usage)
-        if turn.status == "running" and not (run and run.id == turn.id)
-        else api.TurnView(turn.id, turn.status, turn.error, turn.usage)
-        for turn, _ in branch
-    ]
+    messages: list[Any] = []  # Encoded already, as so many objects at once would stall the server.
+    if brief:
+        branch = await history.path(conversation.store, id, head or session.head)
+    else:
+        branch, messages = await conversation.shown(head or session.head)
+    turns = await asyncio.to_thread(lambda: [_view(turn, run) for turn in branch])
     try:
         window = (await engine.setup.catalog.model(session.model, Path(session.workspace))).context_window
     except AgentError:
@@ -158,9 +165,10 @@ async def read_session(engine: Engine, id: str, head: api.Name | None = None) ->
     )
 
 
-def _shown(message: Message, turn: Turn) -> Json:
-    fields: Json = msgspec.to_builtins(replace(message, native=None, stretch="", kept=()))
-    return fields | {"turn_id": turn.id}
+def _view(turn: Turn, run: Run | None) -> api.TurnView:
+    if turn.status == "running" and not (run and run.id == turn.id):
+        return api.TurnView(turn.id, "failed", UNFINISHED, turn.usage)
+    return api.TurnView(turn.id, turn.status, turn.error, turn.usage)
 
 
 @route("PATCH", "sessions/{id}")
@@ -176,16 +184,13 @@ async def change_session(engine: Engine, id: str, body: api.SessionChange) -> Se
         if conversation.active and fields.keys() & {"private", "workspace"}:
             raise Conflict("A run is in progress. Stop it first.")
         if fields.get("model"):
-            fields["model"] = (
-                await setup.catalog.model(fields["model"], Path(conversation.session.workspace))
-            ).name
+            model = await setup.catalog.model(fields["model"], Path(conversation.session.workspace))
+            fields["model"] = model.name
         if "workspace" in fields:
             picked = fields.pop("workspace")
             fields["follows_notebook"] = picked is None
-            workspaces = setup.workspaces
-            await engine.move(
-                conversation, workspaces.outputs(id) if picked is None else workspaces.find(picked)
-            )
+            directory = setup.workspaces.outputs(id) if picked is None else setup.workspaces.find(picked)
+            await engine.move(conversation, directory)
         await conversation.change(**fields)
         return conversation.session
 
@@ -235,14 +240,14 @@ async def sent_request(engine: Engine, id: str, turn: str, round: Count = 1) -> 
     """What the model saw in one round of a turn."""
     store = (await engine.conversation(id)).store
     branch = await store.branch(id, turn)
-    history = [message for _, messages in branch for message in messages]
-    first = len(history) - len(branch[-1][1]) if branch else 0
-    replies = [index for index in range(first, len(history)) if history[index].stretch]
+    said = [message for _, messages in branch for message in messages]
+    first = len(said) - len(branch[-1][1]) if branch else 0
+    replies = [index for index in range(first, len(said)) if said[index].stretch]
     round = max(round, 1)
-    stretch = await store.stretch(history[replies[round - 1]].stretch) if round <= len(replies) else None
+    stretch = await store.stretch(said[replies[round - 1]].stretch) if round <= len(replies) else None
     if stretch is None:
         raise NotFound(f"The model gave no reply in round {round} of that turn, so no request is kept.")
-    body = await asyncio.to_thread(engine.setup.catalog.body, stretch, in_view(history[: replies[round - 1]]))
+    body = await asyncio.to_thread(engine.setup.catalog.body, stretch, in_view(said[: replies[round - 1]]))
     return api.SentRequests(len(replies), round, body.decode())
 
 
@@ -282,14 +287,11 @@ async def list_mentions(
         root = Path(conversation.session.workspace)
     kernel = place.kernel or (conversation.scratch if conversation else None)
     variables = (await kernel.variables() if kernel else None) or {}
-    found = [
-        api.Mention(name, text[:120], "variable")
-        for name, text in variables.items()
-        if q.lower() in name.lower()
-    ]
+    names = [name for name in variables if q.lower() in name.lower()][:20]
+    found = [api.Mention(name, variables[name][:120], "variable") for name in names]
     cells = await notebooks.mentions(engine, place.notebook, q)
     files = await asyncio.to_thread(_files, engine.setup.workspace(str(root)), q)
-    return api.Mentions(found[:20] + cells + files)
+    return api.Mentions(found + cells + files)
 
 
 def _files(workspace: Workspace, query: str) -> list[api.Mention]:

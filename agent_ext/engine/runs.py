@@ -108,10 +108,6 @@ class Run:
                 except TimeoutError:
                     yield []
 
-    async def started(self) -> None:
-        while not self.events:
-            await self._changed.wait()
-
     async def result(self) -> Result:
         if self._task:
             await asyncio.wait([self._task])

@@ -20,7 +20,7 @@ from ..harness.policy import SCOPES, Scope
 from ..list_file import ListFile
 from ..mcp_client.names import PREFIX
 from ..mcp_client.servers import Server, Servers
-from ..providers import Catalog
+from ..providers.catalog import Catalog
 from ..providers.embeddings import embedder
 from ..records import Session
 from ..tooling import Tool
@@ -49,8 +49,8 @@ class Setup:
             config_files.guidance_folder(),
             *jupyter_config_path(),
             jupyter_runtime_dir(),
+            *self.settings.hooks,
         ]
-        own += self.settings.hooks
         self.workspaces = Workspaces(self.settings, host)
         self.consolidated: set[str] = set()
         """The wiki facts that a model has been over, and that give no cause to ask it again."""
@@ -61,16 +61,13 @@ class Setup:
         self.ledger = Ledger(self.settings.data_dir)
         self.audit = AuditLog(Path(self.settings.data_dir, "audit"))
         self.hooks = [HookFile(path) for path in self.settings.hooks]
-        self._workspace_at = functools.lru_cache(maxsize=32)(self._new_workspace)
-        self._protected = tuple(Path(os.path.realpath(path)) for path in own)
+        protected = tuple(Path(os.path.realpath(path)) for path in own)
+        self._workspace_at = functools.lru_cache(32)(lambda root: Workspace.at(Path(root), protected))
 
     @property
     def tools(self) -> dict[str, Tool]:
         tools, enabled = plugins.active().tools, self.settings.tools.enabled
         return tools if enabled is None else {name: tool for name, tool in tools.items() if name in enabled}
-
-    def _new_workspace(self, root: str) -> Workspace:
-        return Workspace.at(Path(root), self._protected)
 
     async def close(self) -> None:
         await self.catalog.close()
@@ -80,9 +77,7 @@ class Setup:
     def workspace(self, root: str) -> Workspace:
         if not os.path.isdir(root):
             if Path(root) != self.workspaces.outputs(Path(root).name):
-                raise BadRequest(
-                    f"The workspace {root} no longer exists. Restore it, or start a new session."
-                )
+                raise BadRequest(f"The workspace {root} no longer exists. Restore it, or pick another.")
             os.makedirs(root, 0o700, exist_ok=True)
         return self._workspace_at(root)
 

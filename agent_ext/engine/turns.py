@@ -72,8 +72,7 @@ class TurnRunner:
             self.scope = job.setup.scope(self.scope_name)
         if "execute" in self.scope.effects and not self.prompt.code_only:
             self._imported, self._missing = await imported(job, self._picked())
-        tools, model = self._tools(), await self._model()
-        self.tools = tools
+        self.tools, model = self._tools(), await self._model()
         await self._find_place()
         exposed = job.private and holds_data(conversation.messages)
         if exposed:
@@ -86,9 +85,9 @@ class TurnRunner:
         self._task = briefing.message.content
         reader = job.setup.uploads.reader(self.run.session_id)
         if reader and self.scope.offers(reader) and not job.private:
-            tools[reader.name] = reader
+            self.tools[reader.name] = reader
         self.replay = self._replay(model, briefing)
-        loop = self.loop = self._loop(model, tools)
+        self.loop = self._loop(model, self.tools)
         caller = self.prompt.caller
         turn = Turn(
             id=self.run.id,
@@ -100,7 +99,7 @@ class TurnRunner:
         await conversation.begin(turn, briefing.message)
         if exposed:
             await conversation.add(Message("compaction", EARLIER_TURNS, kept=(briefing.message,)))
-        self._announce(model, briefing, "read_attachment" in tools)
+        self._announce(model, briefing, "read_attachment" in self.tools)
         if exposed:
             self.run.emit(events.Compaction(EARLIER_TURNS))
         if self._recalled:
@@ -108,7 +107,7 @@ class TurnRunner:
         if self._untitled and not self.replay:
             remembering.entitle(job, self._task)
         conversation.run, self.run.steerable = self.run, not self.prompt.call
-        self.run.begin(partial(self._work, loop, turn))
+        self.run.begin(partial(self._work, turn))
         return self.run
 
     async def _guide(self) -> Guide:
@@ -135,9 +134,7 @@ class TurnRunner:
         tools |= self._imported
         tools = tools if prompt.call else self.guide.fit(tools, self.scope, picked=self._picked() is not None)
         allowed = self.job.setup.workspaces.allowed_tools(self.job.workspace.root)
-        return {
-            name: tool for name, tool in tools.items() if allowed is None or name in allowed or tool in own
-        }
+        return {name: t for name, t in tools.items() if allowed is None or name in allowed or t in own}
 
     async def _model(self) -> Model:
         if self.prompt.call:
@@ -184,9 +181,8 @@ class TurnRunner:
             "private": job.private,
         }
         settings = msgspec.json.encode({name: term for name, term in terms.items() if term}).decode()
-        variables = self.conversation.known.get("variables", {}) | (
-            prompt.caller.before if prompt.caller else {}
-        )
+        before = prompt.caller.before if prompt.caller else {}
+        variables = self.conversation.known.get("variables", {}) | before
         defined = {name: outline for name, outline in variables.items() if outline}
         depends = [f"settings: {settings}", *briefing.depends, *self.guide.depends]
         return Replay(prompt.replay, self.conversation, job.workspace, defined, briefing.message, depends)
@@ -198,25 +194,22 @@ class TurnRunner:
         if hidden := search.deferred(tools):
             tools = tools | search.stand_ins(hidden)
         specs = tuple(tool.spec for name, tool in tools.items() if name not in hidden)
-        family = self.team.family
+        family, grants = self.team.family, self.conversation.grants
         gate = Gate(
             job,
             tools,
-            Approvals(
-                job, self.policy, self.conversation.grants, job.setup.grants, self.replay, family.asking
-            ),
+            Approvals(job, self.policy, grants, job.setup.grants, self.replay, family.asking),
             self.run.emit,
             job.parts.audit or job.setup.audit,
             AuditEntry(audit.user(), model.name, self.run.session_id, self.run.id, str(root)),
             job.hooks,
             [job.journal.watch, family.take_turns, *job.plugins.watchers],
         )
+        shape = self.typed.shape.asked if self.typed else None
         spare = settings.fallback_model not in ("", model.name)
         return Loop(
             model,
-            Stretch(
-                model.name, system, specs, self.prompt.options, self.typed.shape.asked if self.typed else None
-            ),
+            Stretch(model.name, system, specs, self.prompt.options, shape),
             self.conversation,
             lambda call: gate.prepare(search.unwrapped(call) if hidden else call),
             None if self.prompt.call else Window(job, self._task),
@@ -227,7 +220,7 @@ class TurnRunner:
             cache=self.replay,
             spent=lambda: family.head.usage,
             check=self.typed.check if self.typed else None,
-            redact=job.secrets.redact_reply,
+            secrets=job.secrets,
         )
 
     def _announce(self, model: Model, briefing: Briefing, pageable: bool) -> None:
@@ -244,15 +237,15 @@ class TurnRunner:
         for notice in news + notices:
             self.run.emit(events.Notice(notice))
 
-    async def _work(self, loop: Loop, turn: Turn) -> events.AgentEnd:
+    async def _work(self, turn: Turn) -> events.AgentEnd:
         self.job.notes.update(guide=self.guide, team=self.team)
-        status, why = await self._outcome(loop)
+        status, why = await self._outcome()
         self.run.stopping = True
         await _uninterrupted(self.team.close())
         del self.job.notes["guide"], self.job.notes["team"]
         usage = replace(self.team.usage, seconds=time.perf_counter() - self._began)
         try:
-            await _uninterrupted(self._close(loop, replace(turn, status=status, error=why, usage=usage)))
+            await _uninterrupted(self._close(replace(turn, status=status, error=why, usage=usage)))
         except AgentError as error:
             status, why = "failed", str(error)
         workspaces, files = self.job.setup.workspaces, []
@@ -265,15 +258,15 @@ class TurnRunner:
             remembering.after_run(self.job)
             if self._untitled and self.replay:
                 remembering.entitle(self.job, self._task)
-        return events.AgentEnd(status, loop.text, usage, why, tuple(files), output, replayed)
+        return events.AgentEnd(status, self.loop.text, usage, why, tuple(files), output, replayed)
 
-    async def _outcome(self, loop: Loop) -> tuple[Status, str]:
+    async def _outcome(self) -> tuple[Status, str]:
         seconds = self.prompt.timeout or self.job.settings.limits.run_seconds
         try:
             async with asyncio.timeout(seconds) as deadline:
                 await self._confirm(self.scope.confirmation)
-                outcome = await loop.run()
-                loop.text = await self.job.hook("at_end", loop.text)
+                outcome = await self.loop.run()
+                self.loop.text = await self.job.hook("at_end", self.loop.text)
                 return outcome
         except asyncio.CancelledError:
             return "cancelled", ""
@@ -284,17 +277,16 @@ class TurnRunner:
 
     async def _confirm(self, text: str) -> None:
         if text and text not in self.conversation.grants:
-            answer = await self.job.ask(
-                events.Request("approval", name="scope", text=text, options=("session", "deny"))
-            )
+            request = events.Request("approval", name="scope", text=text, options=("session", "deny"))
+            answer = await self.job.ask(request)
             if answer.decision == "deny":
                 raise Refused(f"{text} That was not confirmed. {answer.text}".strip())
             if answer.decision == "session":
                 self.conversation.grants.add(text)
 
-    async def _close(self, loop: Loop, turn: Turn) -> None:
+    async def _close(self, turn: Turn) -> None:
         try:
-            await loop.close()
+            await self.loop.close()
         finally:
             for message in self.conversation.take_steering():
                 self.run.emit(events.Steer.of(message))
@@ -320,9 +312,8 @@ class _OneCall:
 
     async def reply(self, stretch: Stretch, messages: Sequence[Message], deltas: object) -> Message:
         if (last := messages[-1]).role != "tool":
-            return Message(
-                "assistant", "", tool_calls=(ToolCall(new_id(), self.call.name, self.call.arguments),)
-            )
+            call = ToolCall(new_id(), self.call.name, self.call.arguments)
+            return Message("assistant", "", tool_calls=(call,))
         if last.is_error:
             raise RunFailed(last.content)
         return Message("assistant", last.content if last.content.strip() else "Done.")

@@ -33,6 +33,7 @@ STALE_SECONDS = 24 * 3600
 # Services refuse a request of over 32 MB.
 MAX_IMAGE_CHARACTERS = 20_000_000
 _LEAST_SHARE = 2_000
+_NAME_ONLY = "Privacy mode is on, so the model gets only the name of {}."
 _ID = re.compile(r"[0-9a-f]{32}")
 _CLOSING_TAG = re.compile(r"</(?=attachment>|context>)")
 
@@ -111,6 +112,14 @@ class Uploads:
         await asyncio.to_thread(shutil.rmtree, self._home(session_id), ignore_errors=True)
         await asyncio.to_thread(self._sweep)
 
+    async def copy(self, session_id: str, to: str) -> None:
+        """For a fork, whose messages point at the same attachments."""
+        try:
+            with suppress(FileNotFoundError):
+                await asyncio.to_thread(shutil.copytree, self._home(session_id), self._home(to))
+        except OSError as error:
+            raise StoreError(f"The session's attachments can't be copied in {self._root}: {error}") from None
+
     async def attach(self, context: Context, session_id: str, given: Sequence[str]) -> Attached:
         """Take uploads and workspace paths into a session."""
         ids = []
@@ -118,11 +127,10 @@ class Uploads:
             if not _ID.fullmatch(item):
                 item = (await self.add(item, _in_workspace(context, item))).id
             ids.append(item)
-        return (
-            await asyncio.to_thread(self._attach, context, self._home(session_id), ids) if ids else Attached()
-        )
+        return await asyncio.to_thread(self._attach, context, session_id, ids) if ids else Attached()
 
-    def _attach(self, context: Context, home: Path, ids: list[str]) -> Attached:
+    def _attach(self, context: Context, session_id: str, ids: list[str]) -> Attached:
+        home = self._home(session_id)
         home.mkdir(0o700, parents=True, exist_ok=True)
         found = {id: self._claim(home, id) for id in ids}
         if sum(about.characters for about in found.values() if about.media_type) > MAX_IMAGE_CHARACTERS:
@@ -137,9 +145,7 @@ class Uploads:
             attached.notices += [f"{about.name}: {about.warning}"] if about.warning else []
             content, text = home / id / "content", ""
             if context.run.private:
-                attached.notices.append(
-                    f"Privacy mode is on, so the model gets only the name of {about.name}."
-                )
+                attached.notices.append(_NAME_ONLY.format(about.name))
                 text = "[Withheld in privacy mode.]"
             elif about.media_type:
                 attached.images.append(Image(about.media_type, content.read_text("ascii")))

@@ -1,6 +1,7 @@
 """Where a session works: a named workspace, any other directory, or an outputs folder of its own."""
 
 import os
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
@@ -8,7 +9,7 @@ from ..api import NamedWorkspace
 from ..config import Settings
 from ..errors import BadRequest, Conflict, NotFound
 from ..list_file import ListFile
-from .host import Host, existing_directory
+from .host import Host
 
 MAX_OUTPUTS = 200
 
@@ -19,6 +20,13 @@ class Workspaces:
         self._data = Path(os.path.realpath(settings.data_dir))
         self.named = ListFile(self._data / "workspaces.json", NamedWorkspace)
 
+    def _directory(self, path: str) -> Path:
+        with suppress(OSError, RuntimeError, ValueError):
+            directory = ((self._host.root or Path.cwd()) / Path(path).expanduser()).resolve()
+            if directory.is_dir():
+                return directory
+        raise BadRequest(f"The workspace {path} is not a directory.")
+
     def _inside(self, directory: Path) -> bool:
         return self._host.root is None or directory.is_relative_to(self._host.root)
 
@@ -28,11 +36,9 @@ class Workspaces:
     def find(self, name: str | None) -> Path:
         """The workspace of that name, or else the directory at that path."""
         path = next((workspace.path for workspace in self.named.read() if workspace.name == name), name)
-        directory = existing_directory(self._host.root or Path.cwd(), path or ".")
+        directory = self._directory(path or ".")
         if not (self._inside(directory) or self._around(directory)):
-            raise BadRequest(
-                f"The workspace {name} is outside the server's root. Add it to the workspaces first."
-            )
+            raise BadRequest(f"{name} is outside the server's root. Add it to the workspaces first.")
         self.admit(directory)
         return directory
 
@@ -43,14 +49,12 @@ class Workspaces:
 
     def allowed_tools(self, directory: Path) -> set[str] | None:
         """A workspace's limits hold in its subfolders too."""
-        limits = [
-            set(workspace.tools) for workspace in self._around(directory) if workspace.tools is not None
-        ]
+        limits = [set(named.tools) for named in self._around(directory) if named.tools is not None]
         return set.intersection(*limits) if limits else None
 
     async def add(self, new: NamedWorkspace) -> NamedWorkspace:
         """Adding a name again, with the same directory, changes its tools."""
-        directory = existing_directory(self._host.root or Path.cwd(), new.path)
+        directory = self._directory(new.path)
         self.admit(directory)
         added = NamedWorkspace(str(directory), new.name.strip() or directory.name or "root", new.tools)
 

@@ -24,6 +24,7 @@ from ..engine.imported import open_servers
 from ..engine.job import Parts
 from ..errors import AgentError, BadRequest, RunFailed
 from ..events import Answer, Event, Request
+from ..harness.policy import SCOPES
 from ..mcp_client.entries import McpEntry
 from ..messages import Image, Message
 from ..records import Session
@@ -76,15 +77,13 @@ class EditorAgent:
             await self._offer_commands(result["sessionId"])
 
     async def initialize(self, **_: Any) -> schema.InitializeResponse:
-        capabilities = schema.AgentCapabilities(
+        offers = schema.AgentCapabilities(
             load_session=True,
             prompt_capabilities=schema.PromptCapabilities(image=True, embedded_context=True),
             mcp_capabilities=schema.McpCapabilities(http=True, sse=True),
         )
         about = schema.Implementation(name="agent-ext", title="Jupyter agent", version=__version__)
-        return schema.InitializeResponse(
-            protocol_version=1, agent_capabilities=capabilities, agent_info=about
-        )
+        return schema.InitializeResponse(protocol_version=1, agent_capabilities=offers, agent_info=about)
 
     async def new_session(self, cwd: str, mcp_servers: list[Any], **_: Any) -> schema.NewSessionResponse:
         with _explained():
@@ -94,21 +93,24 @@ class EditorAgent:
             if self._model:
                 await routes.change_session(self._engine, session.id, api.SessionChange(model=self._model))
             await self._connect(session.id, mcp_servers)
-            return schema.NewSessionResponse(session_id=session.id, modes=await self._modes(session))
+            return schema.NewSessionResponse(session_id=session.id, modes=self._modes(session))
 
     async def load_session(
         self, cwd: str, session_id: str, mcp_servers: list[Any], **_: Any
     ) -> schema.LoadSessionResponse:
         with _explained():
-            session = await routes.read_session(self._engine, session_id)
+            conversation = await self._engine.conversation(session_id)
+            async with conversation.lock:
+                await conversation.refresh()
+            session = conversation.session
             if Path(cwd).resolve() != Path(session.workspace):
                 raise BadRequest(f"That session works in {session.workspace}. Open it from there.")
             await self._connect(session_id, mcp_servers)
             updates = Updates(Path(session.workspace), self._engine.setup.tools)
-            for message in session.messages:
-                await self._tell(session_id, updates.of_message(msgspec.convert(message, Message)))
+            for message in (await conversation.shown(session.head))[1]:
+                await self._tell(session_id, updates.of_message(msgspec.json.decode(message, type=Message)))
             await self._offer_commands(session_id)
-            return schema.LoadSessionResponse(modes=await self._modes(session))
+            return schema.LoadSessionResponse(modes=self._modes(session))
 
     async def set_session_mode(self, session_id: str, mode_id: str, **_: Any) -> None:
         with _explained():
@@ -166,11 +168,10 @@ class EditorAgent:
                     raise BadRequest(f"The agent can't take {part.type}. Send text, images or files.")
         fields = {"message": message.strip(), "images": images, "attachments": attachments}
         try:
-            return msgspec.convert(
-                msgspec.to_builtins(fields | {"approve": self._approve or None}), api.Prompt
-            )
+            prompt = msgspec.convert(msgspec.to_builtins(fields), api.Prompt)
         except msgspec.ValidationError as error:
             raise BadRequest(f"Bad prompt: {error}") from None
+        return msgspec.structs.replace(prompt, approve=self._approve or None)
 
     async def _ask(self, session_id: str, request: Request) -> Answer:
         """A question's suggested answers are the choices. One with none can't be put to the editor."""
@@ -192,14 +193,10 @@ class EditorAgent:
         picked: Any = reply.outcome.option_id if isinstance(reply.outcome, schema.AllowedOutcome) else "deny"
         return Answer(picked) if approval or picked == "deny" else Answer("once", picked)
 
-    async def _modes(self, session: Session) -> schema.SessionModeState:
-        catalogue = await routes.catalogue(self._engine)
-        modes = [
-            schema.SessionMode(id=s.name, name=s.name, description=s.description) for s in catalogue.scopes
-        ]
-        return schema.SessionModeState(
-            current_mode_id=session.scope or catalogue.default_scope, available_modes=modes
-        )
+    def _modes(self, session: Session) -> schema.SessionModeState:
+        modes = [schema.SessionMode(id=id, name=id, description=s.description) for id, s in SCOPES.items()]
+        current = session.scope or self._engine.setup.settings.scope
+        return schema.SessionModeState(current_mode_id=current, available_modes=modes)
 
     async def _offer_commands(self, session_id: str) -> None:
         listed = (await routes.catalogue(self._engine, session_id)).commands

@@ -67,15 +67,14 @@ class Updates:
 
     def _began(self, call: events.ToolCall) -> schema.ToolCallStart:
         tool, path = self._tools.get(call.name), call.arguments.get("path")
+        places = [schema.ToolCallLocation(path=str(self._workspace / path))] if isinstance(path, str) else []
         return schema.ToolCallStart(
             tool_call_id=call.call_id,
             title=call_line(call),
             kind=_KINDS.get(tool.effect if tool else None, "other"),
             status="pending",
             raw_input=call.arguments,
-            locations=[schema.ToolCallLocation(path=str(self._workspace / path))]
-            if isinstance(path, str)
-            else [],
+            locations=places,
         )
 
 
@@ -92,12 +91,11 @@ def _ended(end: events.ToolExecutionEnd) -> Iterator[Any]:
         tool_call_id=end.call_id, status="failed" if end.is_error else "completed", content=content
     )
     if steps := end.details.get("todo"):
-        yield schema.AgentPlanUpdate(
-            entries=[
-                schema.PlanEntry(content=step["text"], priority="medium", status=_STEPS[step["status"]])
-                for step in steps
-            ]
-        )
+        yield schema.AgentPlanUpdate(entries=[_step(**step) for step in steps])
+
+
+def _step(text: str, status: str) -> schema.PlanEntry:
+    return schema.PlanEntry(content=text, priority="medium", status=_STEPS[status])
 
 
 def _text(text: str) -> schema.TextContentBlock:

@@ -54,7 +54,7 @@ class _Errand:
     """A call in progress. In the stateless generation it spans several requests, one for each question."""
 
     def __init__(self, outsiders: Outsiders, who: Outsider, call: Call) -> None:
-        self.who, self.call, self.session_id = who, call, ""
+        self.asked, self.session_id = (who, call), ""
         self.stop = asyncio.Event()
         self.steps = itertools.count(1)
         self.inbox: asyncio.Queue[str | _Question | None] = asyncio.Queue()
@@ -63,7 +63,7 @@ class _Errand:
 
     async def _work(self, outsiders: Outsiders) -> ToolResult | NotFound:
         try:
-            return await outsiders.call(self.who, self.call, self._show, self._ask, self.stop)
+            return await outsiders.call(*self.asked, self._show, self._ask, self.stop)
         except AgentError as error:
             return error if isinstance(error, NotFound) else ToolResult(str(error), is_error=True)
 
@@ -93,10 +93,7 @@ class Calls:
         call = Call(params.name, params.arguments or {})
         if params.request_state is None:
             errand = _Errand(self._outsiders, who, call)
-        elif (paused := self._paused.get(params.request_state)) and (paused[0].who, paused[0].call) == (
-            who,
-            call,
-        ):
+        elif (paused := self._paused.get(params.request_state)) and paused[0].asked == (who, call):
             errand, question, expiry = self._paused.pop(params.request_state)
             expiry.cancel()
             _settle(question, _answer(question.request, (params.input_responses or {}).get("answer")))
@@ -195,6 +192,5 @@ def _answer(request: Request, reply: object) -> Answer:
 
 def _result(result: ToolResult) -> types.CallToolResult:
     images = [types.ImageContent(data=image.data, mime_type=image.media_type) for image in result.images]
-    return types.CallToolResult(
-        content=[types.TextContent(text=result.text), *images], is_error=result.is_error
-    )
+    content: list[types.ContentBlock] = [types.TextContent(text=result.text), *images]
+    return types.CallToolResult(content=content, is_error=result.is_error)

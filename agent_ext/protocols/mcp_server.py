@@ -19,9 +19,9 @@ from mcp.shared.exceptions import MCPError
 from .. import __version__
 from ..engine import routes
 from ..engine.core import Engine
+from ..engine.guide import readable
 from ..errors import AgentError, BadRequest, NotFound
 from ..guidance import templates
-from ..harness.rules import restricted
 from ..messages import visible
 from ..tooling import Tool
 from .mcp_calls import Calls, Context
@@ -161,9 +161,7 @@ class McpServer(Server[Any]):
     async def _templates(self, context: Context) -> dict[str, templates.Template]:
         setup = self._engine.setup
         workspace = setup.workspace(str(self._outsiders.workspace(_who(context))))
-        return await asyncio.to_thread(
-            templates.load, restricted(workspace, setup.settings.rules, "read_file")
-        )
+        return await asyncio.to_thread(templates.load, readable(setup, workspace))
 
     async def _greeted(self, context: Context, params: object) -> None:
         """The SDK cancels this when the connection ends."""

@@ -26,14 +26,11 @@ from ..messages import Json
 MAX_LINE = 16 << 20
 MAX_CALLS = 64
 """In progress on one connection, and in one batch."""
-PARSE, INVALID, NO_METHOD, PARAMS, INTERNAL, FAILED, DENIED = (
-    -32700,
-    -32600,
-    -32601,
-    -32602,
-    -32603,
-    -32000,
-    -32001,
+PARSE, INVALID, NO_METHOD, PARAMS, INTERNAL = -32700, -32600, -32601, -32602, -32603
+FAILED, DENIED = -32000, -32001
+METHODS = (
+    *("authenticate", "ping", "state", "prompt", "answer", "cancel", "set_model", "tools", "plugins"),
+    *("messages", "session_list", "session_clear"),
 )
 Send = Callable[..., Awaitable[None]]
 
@@ -45,17 +42,13 @@ class _Call(Struct):
     id: str | int | float | UnsetType | None = UNSET
 
 
-class _Params:
-    def __init__(self, given: Json) -> None:
-        self.rest = dict(given)
-
-    def take(self, name: str, kind: Any, default: Any = UNSET) -> Any:
-        if name not in self.rest and default is UNSET:
-            raise msgspec.ValidationError(f"`{name}` is missing")
-        try:
-            return msgspec.convert(self.rest.pop(name, default), kind)
-        except msgspec.ValidationError as error:
-            raise msgspec.ValidationError(f"`{name}`: {error}") from None
+def _take(params: Json, name: str, kind: Any, default: Any = UNSET) -> Any:
+    if name not in params and default is UNSET:
+        raise msgspec.ValidationError(f"`{name}` is missing")
+    try:
+        return msgspec.convert(params.pop(name, default), kind)
+    except msgspec.ValidationError as error:
+        raise msgspec.ValidationError(f"`{name}`: {error}") from None
 
 
 class Service:
@@ -65,21 +58,21 @@ class Service:
         """`defaults` are fields of a `Prompt`."""
         self._engine, self._session_id, self._defaults = engine, session_id, defaults
 
-    async def call(self, method: str, given: Json, send: Send) -> object:
-        engine, params = self._engine, _Params(given)
-        id = params.take("session", str, self._session_id)
+    async def call(self, method: str, params: Json, send: Send) -> object:
+        if method == "authenticate":
+            return True
+        engine, id = self._engine, _take(params, "session", str, self._session_id)
         workspace = (await engine.conversation(self._session_id)).session.workspace
         if (await engine.conversation(id)).session.workspace != workspace:
             raise NotFound(f"The session {id} belongs to another workspace.")
         if method == "prompt":
             return await self._prompt(id, params, send)
         if method == "answer":
-            request = params.take("id", str)
-            engine.answer(request, msgspec.convert(params.rest, Answer))
+            engine.answer(_take(params, "id", str), msgspec.convert(params, Answer))
             return None
-        model = params.take("model", api.Name | None) if method == "set_model" else None
-        if params.rest:
-            raise msgspec.ValidationError(f"`{method}` takes no `{next(iter(params.rest))}`")
+        model = _take(params, "model", api.Name | None) if method == "set_model" else None
+        if params:
+            raise msgspec.ValidationError(f"`{method}` takes no `{next(iter(params))}`")
         match method:
             case "ping":
                 return await routes.health(engine)
@@ -111,9 +104,9 @@ class Service:
         requests = [request for request, _ in run.pending.values()] if run else []
         return {"session": session, "model": model, "run_id": run and run.id, "requests": requests}
 
-    async def _prompt(self, id: str, params: _Params, send: Send) -> api.Result:
-        attended = params.take("events", bool, True)
-        prompt = replace(msgspec.convert(self._defaults | params.rest, api.Prompt), caller=None)
+    async def _prompt(self, id: str, params: Json, send: Send) -> api.Result:
+        attended = _take(params, "events", bool, True)
+        prompt = replace(msgspec.convert(self._defaults | params, api.Prompt), caller=None)
         before = (await self._engine.conversation(id)).active
         run = await self._engine.start(id, prompt, Parts(attended=attended))
         # Whoever began a run gets its events, and a message that steers it must not double them.
@@ -121,12 +114,6 @@ class Service:
             async for batch in run.follow():
                 await send(*({"jsonrpc": "2.0", "method": "event", "params": event} for event in batch))
         return await run.result()
-
-
-METHODS = (
-    *("authenticate", "ping", "state", "prompt", "answer", "cancel", "set_model", "tools", "plugins"),
-    *("messages", "session_list", "session_clear"),
-)
 
 
 def _error(id: object, code: int, message: str, **more: object) -> Json:
@@ -189,9 +176,7 @@ class Connection:
         try:
             call = msgspec.convert(message, _Call)
         except msgspec.ValidationError as error:
-            return _error(
-                None, INVALID, f"Send a JSON-RPC 2.0 request, or a list of 1 to {MAX_CALLS}: {error}"
-            )
+            return _error(None, INVALID, f"Send a JSON-RPC 2.0 request, or 1 to {MAX_CALLS} of them: {error}")
         answer = await self._outcome(call, busy)
         return None if call.id is UNSET else answer
 
@@ -199,10 +184,8 @@ class Connection:
         try:
             params = msgspec.convert(call.params or {}, Json)
             if call.method == "authenticate" and self._token:
-                given = _Params(params).take("token", str)
-                self._admitted = not self._refused and hmac.compare_digest(
-                    given.encode(), os.fsencode(self._token)
-                )
+                right = hmac.compare_digest(_take(params, "token", str).encode(), os.fsencode(self._token))
+                self._admitted = right and not self._refused
                 self._refused = not self._admitted
             if not self._admitted:
                 return _error(call.id, DENIED, "Call `authenticate` with the right `token` first.")
@@ -210,11 +193,7 @@ class Connection:
                 return _error(call.id, NO_METHOD, f"The methods are {', '.join(METHODS)}.")
             if busy and call.method == "prompt":
                 raise Conflict(f"{MAX_CALLS} calls are in progress on this connection. Wait for one.")
-            result = (
-                True
-                if call.method == "authenticate"
-                else await self._service.call(call.method, params, self._send)
-            )
+            result = await self._service.call(call.method, params, self._send)
             return {"jsonrpc": "2.0", "id": call.id, "result": result}
         except msgspec.ValidationError as error:
             return _error(call.id, PARAMS, f"Bad parameters: {error}")
@@ -251,9 +230,8 @@ def listening(path: str) -> Iterator[socket.socket]:
             listener.bind(path)
             listener.listen()
         except OSError as error:
-            raise BadRequest(
-                f"Can't listen at {path}: {error.strerror or error}. Give another path."
-            ) from None
+            why = error.strerror or error
+            raise BadRequest(f"Can't listen at {path}: {why}. Give another path.") from None
         finally:
             os.umask(usual)
         ours = os.lstat(path)

@@ -7,6 +7,7 @@ import gc
 import os
 import re
 import secrets
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -26,6 +27,18 @@ if TYPE_CHECKING:
     from .activity import Activity
 
 MAGICS = "--ext=agent_ext.kernel.magics"
+_modules = 0
+
+
+def _set_imports_aside(phase: str, collection: dict[str, int]) -> None:
+    """A full collection holds the event loop while it walks every object, and most belong to modules.
+
+    So what survives one is left out of the next, but only after large imports, which come to an end.
+    """
+    global _modules
+    if phase == "stop" and collection["generation"] == 2 and len(sys.modules) > _modules + 20:
+        _modules = len(sys.modules)
+        gc.freeze()
 
 
 class AgentExtension(ExtensionApp):
@@ -40,9 +53,8 @@ class AgentExtension(ExtensionApp):
         assert self.serverapp
         # Kernels inherit these, and find the server by them.
         os.environ["AGENT_EXT_SERVER"] = self.serverapp.info_file
-        os.environ["AGENT_EXT_SERVER_CERTIFICATE"] = self.serverapp.certfile and os.path.abspath(
-            self.serverapp.certfile
-        )
+        certificate = self.serverapp.certfile
+        os.environ["AGENT_EXT_SERVER_CERTIFICATE"] = certificate and os.path.abspath(certificate)
         self._load_magics_in(self.serverapp.kernel_manager)
         self._admit_kernels_of(self.serverapp)
         self._tabs = BrowserTabs(self.serverapp, self.overrides)
@@ -59,9 +71,8 @@ class AgentExtension(ExtensionApp):
         self.handlers += [(f"/agent/{pattern}", handler, kwargs) for pattern, handler, kwargs in handlers]
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
-        # Our first imports set off a full collection, which would hold the event loop for 60 ms or more
-        # while it walked everything that the server loaded at its start.
         gc.freeze()
+        gc.callbacks.append(_set_imports_aside)
 
     def _admit_kernels_of(self, server: Any) -> None:
         """Only the user can read the info file, where a server that has a token keeps that too."""

@@ -83,9 +83,8 @@ class McpHandler(Receiver):
         message = error.get_message() if isinstance(error, web.HTTPError) else None
         if status_code == 403 and not self.current_user:
             message = "Send the Jupyter server's token, as `Authorization: Bearer TOKEN`."
-        self.finish(
-            {"jsonrpc": "2.0", "id": None, "error": {"code": -32600, "message": message or self._reason}}
-        )
+        error = {"code": -32600, "message": message or self._reason}
+        self.finish({"jsonrpc": "2.0", "id": None, "error": error})
 
     @web.authenticated
     async def get(self) -> None:

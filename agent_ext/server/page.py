@@ -29,13 +29,8 @@ class PageHandler(JupyterHandler):
 class StaticHandler(web.StaticFileHandler):
     """Public, like Jupyter's own static files: a browser fetches an app's icon without the login."""
 
-    @allow_unauthenticated
-    async def get(self, path: str, include_body: bool = True) -> None:
-        await super().get(path, include_body)
-
-    @allow_unauthenticated
-    async def head(self, path: str) -> None:
-        await super().get(path, include_body=False)
+    get = allow_unauthenticated(web.StaticFileHandler.get)
+    head = allow_unauthenticated(web.StaticFileHandler.head)
 
     def set_extra_headers(self, path: str) -> None:
         self.set_header("Cache-Control", "no-cache")

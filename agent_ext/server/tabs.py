@@ -180,9 +180,7 @@ class BrowserTabs(Tabs):
     def _give_up(self, id: str, keep_unsaved: bool) -> None:
         tab = self._tabs[id]
         tab.lost = True
-        tab.notebooks = {
-            path: shown for path, shown in tab.notebooks.items() if shown.unsaved and keep_unsaved
-        }
+        tab.notebooks = {path: s for path, s in tab.notebooks.items() if s.unsaved and keep_unsaved}
         for request in tab.waiting:
             tab.answer(request, None)
         if tab.notebooks:
@@ -194,14 +192,13 @@ class BrowserTabs(Tabs):
     async def _contents_changed(self, logger: Any, schema_id: str, data: dict[str, Any]) -> None:
         """Listens to the contents service, which knows of a rename before any tab does."""
         if data.get("action") == "rename":
+            given = Path(data["source_path"]), Path(data["path"])
             old, new = self._real(data["source_path"]), self._real(data["path"])
             for tab in self._tabs.values():
                 tab.active = tab.active and moved(tab.active, old, new)
                 for path in [path for path in tab.notebooks if path.is_relative_to(old)]:
                     shown = tab.notebooks[moved(path, old, new)] = tab.notebooks.pop(path)
-                    shown.path = moved(
-                        Path(shown.path), Path(data["source_path"]), Path(data["path"])
-                    ).as_posix()
+                    shown.path = moved(Path(shown.path), *given).as_posix()
             self.on_rename(old, new)
             self._claim()
             await self._with_reviews(pending.rename, old, new)

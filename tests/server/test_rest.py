@@ -1,6 +1,7 @@
 import json
 import re
 import signal
+import socket
 import threading
 from pathlib import Path
 
@@ -51,6 +52,21 @@ def test_a_run_outlives_its_connection_and_resumes_from_the_last_event(server, m
     )
     assert rest[0]["seq"] == seen["seq"] + 1
     assert seen["text"] + "".join(e["text"] for e in rest if e["type"] == "message_delta") == "one two"
+
+
+def test_a_session_is_read_and_deleted_while_a_message_waits_its_turn(server, model, session):
+    model.script(Reply(["Thinking", threading.Event()]))
+    run = server.api("POST", f"{session}/runs", {"message": "go", "client": "outsider"})
+    with socket.create_connection(("127.0.0.1", server.port)) as waiting:
+        body, url = b'{"message": "next"}', f"{httpx.URL(server.url).raw_path.decode()}agent/api/v1/{session}"
+        head = f"Host: localhost\r\nAuthorization: token {TOKEN}\r\nContent-Length: {len(body)}"
+        waiting.sendall(f"POST {url}/chat HTTP/1.1\r\n{head}\r\n\r\n".encode() + body)
+        assert model.holding.wait(60)
+        brief = server.api("GET", f"{session}?brief=true")
+        assert (brief["messages"], brief["turns"][0]["id"]) == ([], run["run_id"])
+        server.api("DELETE", session)
+        assert waiting.recv(12) == b"HTTP/1.1 404"
+    assert server.request("GET", session).status_code == 404
 
 
 def test_a_request_is_answered_once(server, model, session, folder):
@@ -183,7 +199,7 @@ def test_a_password_only_server_leaves_its_kernels_a_token(model, tmp_path):
         info = until(lambda: [*(tmp_path / "jupyter_runtime_dir").glob("jpserver-*.json")])[0]
         token = json.loads(until(info.read_text))["agent_token"]
         assert info.stat().st_mode & 0o077 == 0
-        for wrong in ({}, {"Authorization": "token "}, {"Authorization": "token wrong"}):
+        for wrong in ({}, {"Authorization": "token"}, {"Authorization": "token wrong"}):
             assert server.request("GET", "sessions", headers=wrong).status_code == 403
         server.http.headers["Authorization"] = f"token {token}"
         server.api("POST", f"sessions/{server.api('POST', 'sessions', {})['id']}/chat", {"message": token})

@@ -7,11 +7,11 @@ from pathlib import Path
 from msgspec import Struct
 
 from .. import documents
-from ..disk import SAMPLE_BYTES, Codec
 from ..documents.document import Document, joined
 from ..errors import ToolError
 from ..outputs import told
 from ..secrets import Secrets
+from ..tools.encoding import SAMPLE_BYTES, Codec
 from ..tools.redacted import blocks
 
 

@@ -18,13 +18,14 @@ import msgspec
 
 from ..api import Upload, check_attachment_size
 from ..config import Settings
-from ..disk import Codec, explained, open_regular
+from ..disk import explained, open_regular
 from ..errors import BadRequest, StoreError, ToolError
 from ..messages import Attachment, Image, visible, well_formed
 from ..records import new_id
 from ..secrets import Secrets
 from ..tooling import Context, Tool, tool
 from ..tools import reading
+from ..tools.encoding import Codec
 from ..tools.files import Count
 from ..tools.redacted import blocks
 from .preparing import Prepared, prepare

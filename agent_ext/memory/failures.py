@@ -10,7 +10,7 @@ ELSEWHERE = "or set `data_dir` to another directory."
 _WAYS_OUT = {
     "no space|quota|file too large|disk is full|not enough space": f"Free some space there, {ELSEWHERE}",
     "read-?only|permission denied": f"Make it writable, {ELSEWHERE}",
-    "with version number|newer version": f"It is from a newer version. Upgrade agent-ext, {ELSEWHERE}",
+    "version number|newer version": f"It is from a newer version. Upgrade agent-ext, {ELSEWHERE}",
     "database is locked": "Another process is at it. Try again.",
 }
 

@@ -15,6 +15,8 @@ from .errors import ContextOverflow, ProviderError
 from .interfaces import Model
 from .messages import Message, Stretch, ToolCall, ToolResult, Usage, unanswered
 from .records import Status
+from .redacting import Redactor
+from .secrets import Secrets
 
 SAME_FAILURES = 3
 FAILED_ROUNDS = 8
@@ -57,24 +59,37 @@ class Prepared:
     parallel: bool
 
 
-@dataclass
-class Draft:
+class _Draft:
     """A reply as it streams in."""
 
-    emit: Emit
-    parts: list[str] = field(default_factory=list)
+    def __init__(self, emit: Emit, secrets: Secrets) -> None:
+        self._emit, self._secrets = emit, secrets
+        self.begin()
+
+    def begin(self) -> None:
+        self.shown: list[str] = []
+        self._text = Redactor(self._secrets, self._show)
+        self._reasoning = Redactor(self._secrets, lambda text: self._emit(events.ReasoningDelta(text)))
+        self._emit(events.MessageStart())
+
+    def _show(self, text: str) -> None:
+        self.shown.append(text)
+        self._emit(events.MessageDelta(text))
 
     def text(self, text: str) -> None:
-        self.parts.append(text)
-        self.emit(events.MessageDelta(text))
+        self._reasoning.flush()
+        self._text.feed(text)
 
     def reasoning(self, text: str) -> None:
-        self.emit(events.ReasoningDelta(text))
+        self._reasoning.feed(text)
 
     def retry(self, why: str) -> None:
-        self.parts.clear()
-        self.emit(events.Notice(why))
-        self.emit(events.MessageStart())
+        self._emit(events.Notice(self._secrets.redact(why)))
+        self.begin()
+
+    def end(self) -> None:
+        self._reasoning.flush()
+        self._text.flush()
 
 
 @dataclass
@@ -94,8 +109,8 @@ class Loop:
     """Says what is wrong with a final answer, if anything."""
     spent: Callable[[], Usage] | None = None
     """What counts against `max_tokens`, where other loops share it."""
-    redact: Callable[[Message], Message] = lambda reply: reply
-    """For what is kept and shown of a reply. Its calls are made as they were written."""
+    secrets: Secrets = field(default_factory=Secrets)
+    """Hidden in what is kept and shown of a reply. Its calls are made as they were written."""
 
     text: str = ""
     """The latest thing that the model said."""
@@ -160,8 +175,7 @@ class Loop:
         return None
 
     async def _think(self) -> Message:
-        draft = Draft(self.emit)
-        self.emit(events.MessageStart())
+        draft = _Draft(self.emit, self.secrets)
         if self.cache and (reply := await self.cache.recall(self.conversation.messages)):
             await self._say(reply, streamed=False)
             return reply
@@ -171,14 +185,15 @@ class Loop:
                 draft.retry("The model returned nothing. Asking once more.")
                 reply = await self._query(draft)
         except asyncio.CancelledError:
-            if partial := "".join(draft.parts):
+            if partial := "".join(draft.shown):
                 await self._say(self._stamp(Message("assistant", partial, stop="cancelled")))
             raise
+        draft.end()
         reply = self.cache.keep(reply) if self.cache else reply
         await self._say(reply)
         return reply
 
-    async def _query(self, draft: Draft) -> Message:
+    async def _query(self, draft: _Draft) -> Message:
         overflows = 0
         await self._compact()
         while True:
@@ -191,6 +206,7 @@ class Loop:
                     if not await self._compact(overflowed=True):
                         advice = "Shorten the message, or pick a model with a larger context."
                         raise ContextOverflow(f"{error} {advice}") from None
+                    draft.begin()
                 elif self.fallback:
                     self.model, self.fallback = await self.fallback(), None
                     self.stretch = replace(self.stretch, model=self.model.name)
@@ -215,7 +231,7 @@ class Loop:
         return compaction is not None
 
     async def _say(self, reply: Message, streamed: bool = True) -> None:
-        reply = self.redact(reply)
+        reply = self.secrets.redact_reply(reply)
         self.text = reply.content or self.text
         try:
             await self.conversation.add(reply, self.stretch if reply.stretch else None)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import ipaddress
 import ssl
-import urllib.request
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -62,6 +61,8 @@ class Network:
         return context
 
     def proxy(self, url: str) -> str | None:
+        import urllib.request
+
         if is_loopback(url):
             return None
         proxies, parts = urllib.request.getproxies(), urlsplit(url)
@@ -74,22 +75,28 @@ class Network:
             return None
         return proxy if "://" in proxy else f"http://{proxy}"
 
-    def connector(self, url: str) -> Callable[[], httpx.AsyncHTTPTransport]:
-        """What makes transports to the URL's server. That no longer blocks."""
+    def way(self, url: str) -> tuple[ssl.SSLContext, httpx.Proxy | None]:
+        """Whom to trust on the way to the URL's server, and what to go through. Using them won't block."""
         import httpx
 
         importlib.import_module("anyio._backends._asyncio")
         proxy = self.proxy(url)
         secure = url.lower().startswith("https") or proxy
         tls = self.tls if secure else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-        limits = httpx.Limits(keepalive_expiry=60)
         try:
-            via = proxy and httpx.Proxy(proxy, ssl_context=tls if proxy.startswith("https") else None)
-            connect = partial(httpx.AsyncHTTPTransport, verify=tls, limits=limits, proxy=via or None)
-            connect()
+            via = (
+                httpx.Proxy(proxy, ssl_context=tls if proxy.startswith("https") else None) if proxy else None
+            )
+            httpx.AsyncHTTPTransport(tls, proxy=via)
         except (ImportError, ValueError, httpx.InvalidURL):
             raise ConfigError(
                 "The proxy can't be used. HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take http://HOST:PORT, "
                 "or socks5://HOST:PORT after `pip install httpx[socks]`."
             ) from None
-        return connect
+        return tls, via
+
+    def connector(self, url: str) -> Callable[[], httpx.AsyncHTTPTransport]:
+        import httpx
+
+        tls, proxy = self.way(url)
+        return partial(httpx.AsyncHTTPTransport, tls, proxy=proxy)

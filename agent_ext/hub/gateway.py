@@ -10,7 +10,6 @@ from ..config import Settings
 from ..errors import ConfigError
 from ..messages import Usage
 from ..providers import prices
-from ..providers.catalog import secrets_at
 from ..providers.connections import Connections
 from ..providers.endpoints import Endpoints, Target
 from ..providers.gateway import Account, Offer, Remainder
@@ -75,7 +74,7 @@ class Gateway:
     def __init__(self, settings: Settings) -> None:
         self.settings, self.targets = settings.gateway, _served(settings)
         self.connections, self.metrics = Connections(settings), Metrics()
-        self.secrets = {t.endpoint.name: secrets_at(t.endpoint, settings) for t in self.targets.values()}
+        self.secrets = {t.endpoint.name: t.endpoint.secrets(settings) for t in self.targets.values()}
         where = self.settings.database or Path(settings.data_dir, "gateway.sqlite")
         # Reports have a connection of their own, so that a long one holds up no call.
         self.ledger, self.reports = Ledger(where), Ledger(where)

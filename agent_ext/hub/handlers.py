@@ -116,6 +116,7 @@ class CallHandler(TokenHandler):
         super().initialize(gateway)
         self._body, self._streaming, self._gone = bytearray(), False, False
         self._refusal: Refusal | None = None
+        self._call: tuple[Relay, asyncio.Task[bytes]] | None = None
 
     async def prepare(self) -> None:
         try:
@@ -131,9 +132,10 @@ class CallHandler(TokenHandler):
             self._body += chunk
 
     def on_connection_close(self) -> None:
-        """The call goes on, as only its end tells what it cost."""
         super().on_connection_close()
         self._gone = True
+        if self._call and self._call[0].stop():
+            self._call[1].cancel()
 
     async def _stream(self, data: bytes) -> None:
         if not self._streaming:
@@ -160,7 +162,7 @@ class CallHandler(TokenHandler):
         if gateway.settings.transcripts:
             self.set_header("x-transcript-kept", "true")
         relaying = asyncio.create_task(relay.run(self._stream))
-        self.in_progress[relaying] = asyncio.current_task()
+        self._call, self.in_progress[relaying] = (relay, relaying), asyncio.current_task()
         if self._gone:
             relaying.cancel()
         with suppress(asyncio.CancelledError):

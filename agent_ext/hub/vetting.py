@@ -94,7 +94,7 @@ class Vetted:
     likely: int
     highest: int
     """Tokens in the prompt: no tokenizer makes more than one of a byte."""
-    wants_usage: bool = True
+    wants_usage: bool
 
     def bounded(self, writer: Writer[Any], cap: int) -> bytes:
         """The body with this cap, in the field that the service heeds, and with usage asked for."""
@@ -134,7 +134,7 @@ def vet(api: str, raw: bytes) -> Vetted:
         # Only what can be base64 is left out of the count.
         images = [image for image in images if image.isascii()]
         likely = tokens(text.decode()) + sum(IMAGE_LIKELY - tokens(image) for image in images)
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    except (ValueError, TypeError, KeyError, AttributeError):
         raise Refusal(400, "bad_request", f"The body isn't a JSON request in the protocol `{api}`.") from None
     highest = len(text) + sum(IMAGE_HIGHEST - len(image) for image in images)
     highest += TOOLS_PREAMBLE * bool(body.get("tools"))

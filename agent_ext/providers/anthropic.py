@@ -12,11 +12,12 @@ from ..messages import Json, Message, Usage
 from .failures import reported
 from .markup import RawCall
 from .presets import PRESETS
-from .reading import Reader, Stop
+from .reading import Reader, Stop, counted
 from .writing import Writer, items, wire_name
 
 _CACHE = b',"cache_control":{"type":"ephemeral"}}'
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192}
+_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 _THINKING = ("thinking", "redacted_thinking")
 _STOPS: dict[str, Stop] = {
     "max_tokens": "length",
@@ -205,11 +206,9 @@ class AnthropicReader(Reader):
 
     def _count(self, holder: Json) -> None:
         """Counts are totals so far, and each event may give only some of them."""
-        counts = self._counts
-        counts |= {k: v for k, v in (holder.get("usage") or {}).items() if isinstance(v, int)}
-        read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
-        prompt = counts.get("input_tokens", 0) + read + written
-        self.usage = Usage(prompt, counts.get("output_tokens", 0), read, written)
+        self._counts |= {k: v for k, v in (holder.get("usage") or {}).items() if isinstance(v, int)}
+        fresh, output, read, written = counted(*map(self._counts.get, _COUNTS))
+        self.usage = Usage(fresh + read + written, output, read, written)
 
     def calls(self) -> list[RawCall]:
         # A whole response gives the part of an input that fitted under the cap as if it were all.

@@ -6,19 +6,19 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import urlsplit
 
 from .. import api, config_files
 from ..config import ProviderSettings, Settings
 from ..errors import AgentError, BadRequest, ConfigError, ProviderError
 from ..interfaces import Model, Provider
 from ..messages import Message, Options, Stretch
-from ..secrets import Secrets
 from . import first_run, gateway, local, prices, scripted
 from .connections import Connections
 from .endpoints import Endpoint, Endpoints, Target, is_url, resolve
 from .failures import Failure, explain
 from .presets import SUGGESTED_PULL
+from .reading import Unheard
 from .remote import RemoteProvider, request_body
 
 Finding = tuple[bool | None, str]
@@ -29,19 +29,6 @@ MakeProvider = Callable[[str, Settings], Provider | Model]
 
 class _NoModels(ConfigError):
     """A server answers, but has nothing to chat with."""
-
-
-class Unheard:
-    def text(self, text: str) -> None: ...
-
-    def reasoning(self, text: str) -> None: ...
-
-    def retry(self, why: str) -> None: ...
-
-
-def secrets_at(endpoint: Endpoint, settings: Settings) -> Secrets:
-    password = urlsplit(endpoint.base_url).password or ""
-    return config_files.secrets_of(settings, endpoint.key, password, unquote(password))
 
 
 def _ways_forward() -> str:
@@ -82,7 +69,6 @@ class Catalog:
         if provider == "scripted":
             return await scripted.from_file(id, workspace)
         if make := self._maker(name):
-            self._locks.require_model(name)
             if (name, make) not in self._made:
                 made = await asyncio.to_thread(make, id, self._settings)
                 self._made[name, make] = (
@@ -114,9 +100,6 @@ class Catalog:
         endpoint = self._endpoints.get(provider) or resolve(ProviderSettings(name=provider), {})
         return request_body(Target(endpoint, id), stretch, messages)
 
-    def _secrets(self, endpoint: Endpoint) -> Secrets:
-        return secrets_at(endpoint, self._settings)
-
     async def _ask_gateway(self, name: str | None, max_age: float = 60) -> None:
         """On a Hub that has one, take in its providers. The user's own of the same name come first."""
         # A policy that gives only a provider's name means the gateway's.
@@ -140,7 +123,7 @@ class Catalog:
             self._models.clear()
 
     def _remote(self, target: Target, retries: int) -> RemoteProvider:
-        return RemoteProvider(target, self._connections, self._secrets(target.endpoint), retries)
+        return RemoteProvider(target, self._connections, target.endpoint.secrets(self._settings), retries)
 
     def _allowed(self, endpoint: Endpoint, models: Sequence[api.ModelView]) -> list[api.ModelView]:
         return [model for model in models if self._locks.allows_model(f"{endpoint.name}/{model.id}")]
@@ -166,13 +149,13 @@ class Catalog:
         try:
             listed = self._allowed(endpoint, await local.models(self._connections, endpoint))
         except Failure as failure:
-            reason = explain(failure, endpoint, self._secrets(endpoint))
+            reason = explain(failure, endpoint, endpoint.secrets(self._settings))
             raise ConfigError(
                 f"No model is named for `{endpoint.name}`, and none can be listed. {reason}"
             ) from None
         if not listed:
             way = f"Run `ollama pull {SUGGESTED_PULL}`" if endpoint.name == "ollama" else "Load one"
-            raise _NoModels(f"{endpoint.label} at {endpoint.address} has no model to chat with. {way}.")
+            raise _NoModels(f"{endpoint.who} has no model to chat with. {way}.")
         best = await local.best(self._connections, endpoint, listed)
         return Target(endpoint, best.id), best.context_window
 
@@ -195,7 +178,7 @@ class Catalog:
             if endpoint.name in self._relayed:
                 return target, window, f"Using {target.name}, from your Hub. `/model` picks another."
             if endpoint.preset.local:
-                how = f"found in {endpoint.label} at {endpoint.address}"
+                how = f"found in {endpoint.who}"
             else:
                 how = "from your settings" if configured else f"because {endpoint.key_variable} is set"
             notice = f"Using {target.name}, {how}. `/model` picks another."
@@ -232,6 +215,7 @@ class Catalog:
         except ConfigError as error:
             notices = [str(error)]
         views = await asyncio.gather(*map(self._view, self._endpoints.values()))
+        views += filter(None, map(self._plugged_view, self._plugged()))
         name = self._settings.model
         if found := self._models.get(name):
             name = found.name
@@ -240,6 +224,16 @@ class Catalog:
             wanted = [name.rstrip("/")] if name else [endpoint.name for endpoint in self._candidates()]
             name = next((f"{provider}/{usable[provider]}" for provider in wanted if provider in usable), "")
         return api.Providers(name or None, views, SUGGESTED_PULL, notices)
+
+    def _plugged_view(self, name: str) -> api.ProviderView | None:
+        ids = [
+            id for id in getattr(self._maker(name), "models", ()) if self._locks.allows_model(f"{name}/{id}")
+        ]
+        return (
+            api.ProviderView(name, name, True, False, False, "", ids[0], [*map(api.ModelView, ids)])
+            if ids
+            else None
+        )
 
     async def _view(self, endpoint: Endpoint) -> api.ProviderView:
         preset, default = endpoint.preset, self._default(endpoint)
@@ -288,7 +282,7 @@ class Catalog:
             await self._try(target)
         except (ProviderError, ConfigError) as error:
             return [*findings, (False, str(error))]
-        findings.append((True, f"{endpoint.label} at {endpoint.address} answers."))
+        findings.append((True, f"{endpoint.who} answers."))
         way = "Start the server with a longer context."
         if endpoint.name == "ollama" or urlsplit(endpoint.base_url).port == 11434:
             window = await local.ollama_context(self._connections, target)
@@ -325,7 +319,7 @@ class Catalog:
         try:
             await local.pull(self._connections, endpoint, model.strip(), progress)
         except Failure as failure:
-            raise explain(failure, endpoint, self._secrets(endpoint)) from None
+            raise explain(failure, endpoint, endpoint.secrets(self._settings)) from None
         self._models.clear()
 
     async def close(self) -> None:

@@ -3,73 +3,99 @@
 from __future__ import annotations
 
 import asyncio
-import base64
-import functools
 import ssl
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .. import __version__
 from ..config import Settings
 from ..network import Network, is_loopback, tls_error, untrusted
 from . import codec
 from .endpoints import Endpoint
-from .failures import Failure, reported
+from .failures import Failure, TooSlow, Unsent, reported
 
 if TYPE_CHECKING:
-    import httpx
+    import httpcore
 
 MAX_IDLE = 128
 CONNECT_SECONDS = 15
+SILENCES = 30
+"""How many times the allowed silence an exchange may last. Keep-alives alone could hold it for ever."""
+_SLOW_MODEL = "For a slow model, raise `limits.provider_silence_seconds`."
+_USUAL = {"content-type": "application/json", "user-agent": f"agent-ext/{__version__}"}
 
 
-@dataclass
+class Response(NamedTuple):
+    kind: str
+    """The content type."""
+    chunks: AsyncIterator[bytes]
+
+    def is_stream(self, asked: bool | None) -> bool:
+        """A server may ignore `stream`, or not label a stream as one."""
+        return "event-stream" in self.kind or bool(asked and not ("json" in self.kind or "html" in self.kind))
+
+    async def read(self) -> bytes:
+        body = bytearray()
+        async for chunk in self.chunks:
+            body += chunk
+            if len(body) > codec.MAX_EVENT:
+                raise codec.TooLarge
+        return bytes(body)
+
+
 class _Route:
-    """The way to one endpoint.
+    """The connections to one URL, as a stack. Make it in a thread.
 
-    Whenever a request starts or ends, httpcore's pool does work quadratic in its connections. So each
-    transport here holds one connection, and the pool is a stack of them.
+    httpcore's pool only makes them: its own keeping takes time quadratic in their number, on every request.
     """
 
-    connect: Callable[[], httpx.AsyncHTTPTransport]
-    proxied: bool
-    idle: list[httpx.AsyncHTTPTransport] = field(default_factory=list)
+    def __init__(self, network: Network, endpoint: Endpoint, address: str) -> None:
+        import httpcore
+        import httpx
 
+        try:
+            url = httpx.URL(address)
+        except (httpx.InvalidURL, UnicodeError):
+            raise _malformed(endpoint) from None
+        tls, proxy = network.way(address)
+        self.proxied = bool(proxy)
+        via = httpcore.Proxy(str(proxy.url), proxy.raw_auth, None, proxy.ssl_context) if proxy else None
+        self._pool = httpcore.AsyncConnectionPool(tls, proxy=via, keepalive_expiry=60)
+        self._url = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
+        self._headers = {"host": url.netloc.decode()} | _USUAL
+        self.idle: list[httpcore.AsyncConnectionInterface] = []
+        core = httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, httpcore.TimeoutException
+        self.errors = *core, httpx.DecodingError, ssl.SSLError, UnicodeError
 
-@functools.lru_cache(maxsize=32)
-def _parsed(url: str) -> httpx.URL:
-    import httpx
+    def request(
+        self, body: bytes | None, headers: Mapping[str, str], silence: float | None
+    ) -> httpcore.Request:
+        import httpcore
 
-    return httpx.URL(url)
+        length = {} if body is None else {"content-length": str(len(body))}
+        connect = min(silence or CONNECT_SECONDS, CONNECT_SECONDS)
+        return httpcore.Request(
+            "POST" if length else "GET",
+            self._url,
+            headers=[*{**self._headers, **headers, **length}.items()],
+            content=body or b"",
+            extensions={"timeout": {"connect": connect, "read": silence, "write": silence}},
+        )
 
-
-def chunks(response: httpx.Response) -> AsyncGenerator[bytes, None]:
-    """The body as it arrives. Unless it is compressed, httpx's decoding only costs time on every delta."""
-    source: Any = response.aiter_bytes() if "content-encoding" in response.headers else response.stream
-    return cast(AsyncGenerator[bytes, None], aiter(source))
-
-
-async def read(response: httpx.Response) -> bytes:
-    body = bytearray()
-    async for chunk in response.aiter_bytes():
-        body += chunk
-        if len(body) > codec.MAX_EVENT:
-            raise codec.TooLarge
-    return bytes(body)
+    async def connection(self) -> httpcore.AsyncConnectionInterface:
+        while self.idle and self.idle[-1].has_expired():
+            await self.idle.pop().aclose()
+        return self.idle.pop() if self.idle else self._pool.create_connection(self._url.origin)
 
 
 class Connections:
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self._silence = settings.limits.provider_silence_seconds or None
         self._network = Network(settings)
         self._routes: dict[str, _Route] = {}
         self._opening = asyncio.Lock()
         self._closed = False
-
-    def _open(self, url: str) -> _Route:
-        return _Route(self._network.connector(url), bool(self._network.proxy(url)))
 
     @asynccontextmanager
     async def request(
@@ -78,65 +104,51 @@ class Connections:
         url: str,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
+        *,
+        silence: float | None = None,
         seconds: float | None = None,
-    ) -> AsyncIterator[httpx.Response]:
+    ) -> AsyncIterator[Response]:
         """GET, or POST a body. Raises `Failure`, also while the response is being read."""
-        if endpoint.base_url not in self._routes:
+        if url not in self._routes:
             async with self._opening:
-                if endpoint.base_url not in self._routes:
-                    self._routes[endpoint.base_url] = await asyncio.to_thread(self._open, url)
-        import httpx
-
-        route = self._routes[endpoint.base_url]
-        seconds = seconds or self._settings.limits.provider_silence_seconds or None
-        timeout = {
-            "connect": min(seconds or CONNECT_SECONDS, CONNECT_SECONDS),
-            "read": seconds,
-            "write": seconds,
-        }
-        usual = {"content-type": "application/json", "user-agent": f"agent-ext/{__version__}"}
-        transport = route.idle.pop() if route.idle else route.connect()
-        reusable = False
+                if url not in self._routes:
+                    self._routes[url] = await asyncio.to_thread(_Route, self._network, endpoint, url)
+        route, silence = self._routes[url], silence or self._silence
+        longest = seconds or (silence and silence * SILENCES)
+        connection, reusable = await route.connection(), False
         try:
-            request = httpx.Request(
-                "GET" if body is None else "POST",
-                _parsed(url),
-                headers={**usual, **(endpoint.headers if headers is None else headers)},
-                content=body,
-                extensions={"timeout": timeout},
-            )
-            if request.url.userinfo:
-                login = f"{request.url.username}:{request.url.password}".encode()
-                request.headers.setdefault("authorization", f"Basic {base64.b64encode(login).decode()}")
-            response = await transport.handle_async_request(request)
-            try:
-                if not response.is_success:
-                    raise reported(_error_body(await read(response)), response.status_code, response.headers)
+            async with asyncio.timeout(longest):
+                raw = await connection.handle_async_request(
+                    route.request(body, headers or endpoint.headers, silence)
+                )
+                told = {name.decode().lower(): value.decode("latin-1") for name, value in raw.headers}
+                assert isinstance(raw.stream, AsyncIterable)
+                response = Response(told.get("content-type", ""), _decoded(raw.stream, told))
+                if raw.status >= 300:
+                    raise reported(_error_body(await response.read()), raw.status, told)
                 yield response
-            finally:
-                await response.aclose()
-            reusable = not self._closed and len(route.idle) < MAX_IDLE
-        except (httpx.RequestError, httpx.InvalidURL, ssl.SSLError, UnicodeError) as error:
-            raise _unreachable(error, endpoint, route.proxied, seconds) from None
+                await raw.aclose()
+            reusable = connection.is_idle() and not self._closed and len(route.idle) < MAX_IDLE
+        except TimeoutError:
+            way = "" if seconds else f" {_SLOW_MODEL}"
+            raise TooSlow(
+                f"{endpoint.who} is too slow: no whole answer came in {longest:g} s.{way}"
+            ) from None
         except codec.TooLarge as error:
             raise Failure(f"{endpoint.label} sent {error}. Check {endpoint.url_setting}.") from None
+        except route.errors as error:
+            raise _unreachable(error, endpoint, route.proxied, silence) from None
         finally:
             if reusable:
-                route.idle.append(transport)
+                route.idle.append(connection)
             else:
-                await transport.aclose()
+                await connection.aclose()
 
     async def json(self, endpoint: Endpoint, url: str, body: Any = None, *, seconds: float) -> Any:
         """A small exchange that takes `seconds` at most. Gives None for a response that isn't JSON."""
         sent = None if body is None else codec.encode(body)
-        try:
-            async with (
-                self.request(endpoint, url, sent, seconds=seconds) as response,
-                asyncio.timeout(seconds),
-            ):
-                data = await read(response)
-        except TimeoutError:
-            raise Failure(f"{endpoint.label} at {endpoint.address} is too slow to answer.") from None
+        async with self.request(endpoint, url, sent, silence=seconds, seconds=seconds) as response:
+            data = await response.read()
         try:
             return codec.decode(data)
         except ValueError:
@@ -150,6 +162,17 @@ class Connections:
                 await route.idle.pop().aclose()
 
 
+def _decoded(stream: AsyncIterable[bytes], headers: Mapping[str, str]) -> AsyncIterator[bytes]:
+    """Unless the body is compressed, httpx's decoding would only cost time on every delta."""
+    if "content-encoding" not in headers:
+        return aiter(stream)
+    import httpx
+
+    return httpx.Response(
+        200, headers={"content-encoding": headers["content-encoding"]}, content=stream
+    ).aiter_bytes()
+
+
 def _error_body(data: bytes) -> Any:
     try:
         return codec.decode(data)
@@ -157,31 +180,32 @@ def _error_body(data: bytes) -> Any:
         return "" if data.lstrip().startswith(b"<") else data.decode(errors="replace")
 
 
-def _unreachable(error: Exception, endpoint: Endpoint, proxied: bool, seconds: float | None) -> Failure:
-    import httpx
+def _malformed(endpoint: Endpoint) -> Unsent:
+    return Unsent(
+        f"No request can be made to {endpoint.who}. Check its `base_url` and `headers` in agent.yaml."
+    )
 
-    who = f"{endpoint.label} at {endpoint.address}"
-    cause = tls_error(error)
+
+def _unreachable(error: Exception, endpoint: Endpoint, proxied: bool, silence: float | None) -> Failure:
+    import httpcore
+
+    who, cause = endpoint.who, tls_error(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return Failure(untrusted(who, cause))
-    if cause and isinstance(error, httpx.ConnectError):
-        return Failure(
+        return Unsent(untrusted(who, cause))
+    if cause and isinstance(error, httpcore.ConnectError):
+        return Unsent(
             f"TLS with {who} failed: {cause.reason}. Check http or https in {endpoint.url_setting}.",
             passing=isinstance(cause, ssl.SSLEOFError),
         )
-    if isinstance(error, httpx.ProxyError):
-        return Failure(f"The proxy refused the way to {who}: {error}. Check HTTPS_PROXY and NO_PROXY.")
-    if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout):
+    if isinstance(error, httpcore.ProxyError):
+        return Unsent(f"The proxy refused the way to {who}: {error}. Check HTTPS_PROXY and NO_PROXY.")
+    if isinstance(error, httpcore.ConnectError | httpcore.ConnectTimeout):
         if is_loopback(endpoint.base_url):
-            return Failure(f"{who} doesn't answer. Start it, or check {endpoint.url_setting}.")
+            return Unsent(f"{who} doesn't answer. Start it, or check {endpoint.url_setting}.")
         check = "HTTPS_PROXY and NO_PROXY" if proxied else f"the network, and {endpoint.url_setting}"
-        return Failure(f"{who} can't be reached: {str(error) or 'timed out'}. Check {check}.", passing=True)
-    if isinstance(error, httpx.TimeoutException):
-        return Failure(
-            f"{who} sent nothing for {seconds:g} s. "
-            "For a slow model, raise `limits.provider_silence_seconds`.",
-            passing=True,
-        )
-    if isinstance(error, httpx.InvalidURL | httpx.LocalProtocolError | UnicodeError):
-        return Failure(f"No request can be made to {who}. Check its `base_url` and `headers` in agent.yaml.")
+        return Unsent(f"{who} can't be reached: {str(error) or 'timed out'}. Check {check}.", passing=True)
+    if isinstance(error, httpcore.TimeoutException):
+        return TooSlow(f"{who} sent nothing for {silence:g} s. {_SLOW_MODEL}", passing=True)
+    if isinstance(error, httpcore.LocalProtocolError | UnicodeError):
+        return _malformed(endpoint)
     return Failure(f"The connection to {who} broke before the reply was complete.", passing=True)

@@ -11,7 +11,6 @@ from importlib.util import find_spec
 
 import msgspec
 
-from .. import config_files
 from ..config import Settings
 from ..errors import ConfigError, ProviderError
 from ..interfaces import Embedder
@@ -74,7 +73,7 @@ class _Remote(_Batched):
             answer = await self._connections.json(endpoint, url, body, seconds=120)
             items = msgspec.convert(answer["data"], list[_Item])
         except Failure as failure:
-            raise explain(failure, endpoint, config_files.secrets_of(self._settings, endpoint.key)) from None
+            raise explain(failure, endpoint, endpoint.secrets(self._settings)) from None
         except (ValueError, TypeError, KeyError):
             return []
         return [item.embedding for item in sorted(items, key=lambda item: item.index)]

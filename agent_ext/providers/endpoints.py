@@ -1,16 +1,19 @@
 """Where a provider is and how to call it: its preset, the environment and the settings, laid together."""
 
+import base64
 import difflib
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from ..config import ModelSettings, ProviderSettings, Settings
+from ..config_files import secrets_of
 from ..errors import ConfigError
 from ..network import is_loopback
+from ..secrets import Secrets
 from .presets import PRESETS, Preset
 
 _TEXT_ONLY = re.compile(r"gpt-oss|gpt-3\.5|o[13]-mini|deepseek-(chat|reasoner|r1|v3|v4-pro)|codestral", re.I)
@@ -61,14 +64,26 @@ class Endpoint:
         parts = urlsplit(self.base_url)
         return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
+    @property
+    def who(self) -> str:
+        return f"{self.label} at {self.address}"
+
     @cached_property
     def headers(self) -> dict[str, str]:
+        parts, auth = urlsplit(self.base_url), {}
+        if parts.username or parts.password:
+            login = unquote(f"{parts.username}:{parts.password or ''}").encode()
+            auth["authorization"] = f"Basic {base64.b64encode(login).decode()}"
         # Azure takes its own keys in a header of their own, and Entra's tokens, which are JWTs, as bearers.
-        if self.preset.key_header and not self.key.startswith("eyJ"):
-            auth = {self.preset.key_header: self.key}
-        else:
-            auth = {"authorization": f"Bearer {self.key}"}
-        return (auth if self.key else {}) | {k.lower(): v.strip() for k, v in self.entry.headers.items()}
+        if self.key and self.preset.key_header and not self.key.startswith("eyJ"):
+            auth[self.preset.key_header] = self.key
+        elif self.key:
+            auth["authorization"] = f"Bearer {self.key}"
+        return auth | {name.lower(): value.strip() for name, value in self.entry.headers.items()}
+
+    def secrets(self, settings: Settings) -> Secrets:
+        password = urlsplit(self.base_url).password or ""
+        return secrets_of(settings, self.key, password, unquote(password))
 
     def url(self, path: str, *, root: bool = False) -> str:
         """`root` puts the path beside `/v1`, not under it."""

@@ -60,6 +60,14 @@ class Failure(Exception):
         return f"{' '.join(str(code) for code in codes if code)} {self}"[:4000]
 
 
+class Unsent(Failure):
+    """The request never reached the service."""
+
+
+class TooSlow(Failure):
+    """We hung up, and the service may still be at work."""
+
+
 def reported(body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Failure:
     """Read an error that came as a response's body, or as an event after status 200."""
     error = body[0] if isinstance(body, list) and body else body
@@ -95,7 +103,7 @@ def _overflows(failure: Failure) -> bool:
 def _wait(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
-            return max(0.0, float(headers[name]) * unit)
+            return min(max(0.0, float(headers[name]) * unit), 1e7)
     with suppress(KeyError, ValueError, OverflowError):
         return max(0.0, email.utils.parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     return None
@@ -113,7 +121,9 @@ def describe(failure: Failure, endpoint: Endpoint, secrets: Secrets) -> str:
 
 def _advice(failure: Failure, endpoint: Endpoint) -> str:
     words, status = failure.words, failure.status
-    if status is None or failure.error.get("type") == "gateway_error":
+    if status is None:
+        return "Try again, or set `fallback_model`." * failure.passing
+    if failure.error.get("type") == "gateway_error":
         return ""
     if status == 402 or _BILLING.search(words):
         return "Check the account's credit and spending limit, or choose another `model`."

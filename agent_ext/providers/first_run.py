@@ -2,8 +2,6 @@
 
 import re
 
-import yaml
-
 from .. import config_files
 from ..api import ProviderSetup
 from ..config import ProviderSettings, Settings
@@ -13,12 +11,6 @@ from .endpoints import Endpoint, Endpoints, is_url, resolve
 
 NO_KEY = "none"
 """Saved where no key was given for a new address, so that the usual variable is never sent there."""
-
-
-def _saved_entry(name: str) -> Json:
-    path = config_files.saved_file()
-    saved = (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
-    return next((entry for entry in saved.get("providers") or () if entry.get("name") == name), {})
 
 
 def proposed(setup: ProviderSetup, settings: Settings) -> tuple[Endpoint, Json]:
@@ -48,7 +40,7 @@ def proposed(setup: ProviderSetup, settings: Settings) -> tuple[Endpoint, Json]:
             changes["api_key"] = NO_KEY
 
     # agent.yaml wins over what is saved, so its key or headers would follow a saved address.
-    saved = _saved_entry(name)
+    saved: Json = next((e for e in config_files.saved().get("providers") or () if e.get("name") == name), {})
     fixed = [k for k, v in changes.items() if getattr(entry, k) not in ("", v, saved.get(k))]
     if "base_url" in changes and entry.headers:
         fixed.append("headers")

@@ -9,7 +9,7 @@ from ..errors import ConfigError
 from ..messages import Json
 from ..secrets import Secrets
 from .connections import Connections
-from .endpoints import resolve
+from .endpoints import is_url, resolve
 from .failures import Failure, describe
 
 VARIABLE = "AGENT_EXT_GATEWAY"
@@ -65,6 +65,8 @@ def _entry(name: str, path: str = "") -> ProviderSettings:
 
 async def account(connections: Connections) -> Account:
     endpoint = resolve(_entry("The Hub's gateway"), {})
+    if not is_url(endpoint.base_url):
+        raise ConfigError(f"{VARIABLE} must be a URL. Tell the Hub's administrator.")
     try:
         answer = await connections.json(endpoint, endpoint.url("/account"), seconds=15)
         return msgspec.convert(answer, Account)

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Callable
-from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -11,7 +10,7 @@ import msgspec
 from ..api import ModelView
 from ..network import is_loopback
 from . import codec
-from .connections import Connections, chunks
+from .connections import Connections
 from .endpoints import Endpoint, Target
 from .failures import Failure, reported
 
@@ -94,9 +93,8 @@ async def pull(
 ) -> None:
     url, lines, status = endpoint.url("/api/pull", root=True), codec.Lines(), ""
     # Checking a large download is silent for minutes.
-    request = connections.request(endpoint, url, codec.encode({"model": model}), seconds=900)
-    async with request as response, aclosing(chunks(response)) as stream:
-        async for chunk in stream:
+    async with connections.request(endpoint, url, codec.encode({"model": model}), silence=900) as response:
+        async for chunk in response.chunks:
             for line in filter(None, lines.feed(chunk)):
                 try:
                     step = msgspec.json.decode(line, type=_Step)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ..messages import Json
@@ -145,6 +146,11 @@ def _json_call(text: str, opener: re.Match[str]) -> tuple[RawCall, int]:
     return call, closer.end() if closer else opener.end() + len(body)
 
 
+@cache
+def _any_of(markers: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, markers)))
+
+
 class _Markdown:
     """Knows whether the text so far ends inside code."""
 
@@ -178,7 +184,7 @@ class Sieve:
 
     def __init__(self, show: Callable[[str], None], markers: tuple[str, ...] = MARKERS) -> None:
         self._show, self._markers = show, markers
-        self._marker = re.compile("|".join(map(re.escape, markers)))
+        self._marker = _any_of(markers)
         self._markdown = _Markdown()
         self._shown: list[str] = []
         self._read = 0
@@ -211,15 +217,16 @@ class Sieve:
         return None
 
     def feed(self, text: str) -> None:
+        if not isinstance(text, str):
+            raise TypeError("a service sent something else as text")
         if self._held:
             self._held.append(text)
         elif self._undecided or "<" in text:
             text, self._undecided = self._undecided + text, ""
             if (at := self._pass_prose(text, 0)) is not None:
                 self._held.append(text[at:])
-        elif text:
-            self._shown.append(text)
-            self._show(text)
+        else:
+            self._pass(text)
 
     def finish(self, schemas: Mapping[str, Json]) -> list[RawCall]:
         """`schemas` gives each tool's parameters, for the formats whose values have no types."""

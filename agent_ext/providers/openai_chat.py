@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..interfaces import Deltas
-from ..messages import Json, Message, Usage
+from ..messages import Json, Message, Usage, digest
 from . import codec
 from .failures import reported
 from .markup import RawCall
-from .reading import Reader, Stop
-from .writing import Writer, arguments_text, data_url, digest, wire_name
+from .reading import Reader, Stop, counted
+from .writing import Writer, arguments_text, data_url, wire_name
 
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _BRIDGE = codec.encode({"role": "assistant", "content": "[results received]"})
@@ -64,10 +64,10 @@ class ChatWriter(Writer[_Piece]):
 
     def call_id(self, id: str, name: str) -> str:
         if self.target.is_a(_MISTRAL):
-            return id if re.fullmatch(r"[A-Za-z0-9]{9}", id) else digest(id)[:9]
+            return id if re.fullmatch(r"[A-Za-z0-9]{9}", id) else digest(id.encode())[:9]
         if self.target.is_a("kimi-k2"):
             own = re.fullmatch(r"functions\.[\w-]+:\d+", id)
-            return id if own else f"functions.{wire_name(name)}:{int(digest(id)[:8], 16)}"
+            return id if own else f"functions.{wire_name(name)}:{int(digest(id.encode())[:8], 16)}"
         return super().call_id(id, name)
 
     def piece(self, message: Message) -> _Piece:
@@ -155,6 +155,8 @@ class _Call:
 
 
 class ChatReader(Reader):
+    done_completes = True
+
     def __init__(self, deltas: Deltas) -> None:
         super().__init__(deltas)
         self._calls: list[_Call] = []
@@ -178,7 +180,7 @@ class ChatReader(Reader):
                     )
                 self.stop = _STOPS.get(reason, self.stop)
                 self.complete = True
-        if usage := event.get("usage") or ("x_groq" in event and event["x_groq"].get("usage")):
+        if usage := event.get("usage") or (event.get("x_groq") or {}).get("usage"):
             self.usage = _usage(usage)
 
     def whole(self, response: Json) -> None:
@@ -266,17 +268,10 @@ class ChatReader(Reader):
 
 
 def _usage(usage: Json) -> Usage:
-    details = usage.get("prompt_tokens_details") or {}
-    prompt = int(usage.get("prompt_tokens") or 0)
-    cached = (
-        details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-    )
-    cost = usage.get("cost")
-    return Usage(
-        prompt,
-        # Gemini counts thinking only in the total.
-        max(int(usage.get("completion_tokens") or 0), int(usage.get("total_tokens") or 0) - prompt),
-        int(cached or 0),
-        int(details.get("cache_write_tokens") or 0),
-        cost=float(cost) if isinstance(cost, int | float) else None,
-    )
+    details, cost = usage.get("prompt_tokens_details") or {}, usage.get("cost")
+    hits = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
+    prompt, output, total = counted(*map(usage.get, ("prompt_tokens", "completion_tokens", "total_tokens")))
+    cached, written = counted(hits, details.get("cache_write_tokens"))
+    known = isinstance(cost, int | float) and 0 <= cost < 1e6
+    # Gemini counts thinking only in the total.
+    return Usage(prompt, max(output, total - prompt), cached, written, cost=cost if known else None)

@@ -1,10 +1,12 @@
 """OpenAI's Responses, used without state: the service stores nothing, and every item is sent back."""
 
+from collections import Counter
+
 from ..interfaces import Deltas
 from ..messages import Json, Message, Usage
 from .failures import reported
 from .markup import RawCall
-from .reading import Reader
+from .reading import Reader, counted
 from .writing import Writer, arguments_text, data_url, items, wire_name
 
 
@@ -121,9 +123,12 @@ class ResponsesReader(Reader):
             raise reported(response.get("error") or {"code": "server_error"})
         if "output" not in response and not self._items:
             raise ValueError("not a response")
-        # An item that the cap cut short may have had no event of its own.
-        for item in (response.get("output") or ())[len(self._items) :]:
-            self._item(item)
+        # An item may have had no event of its own, as when the cap cut it short.
+        seen = Counter(item["type"] for item in self._items)
+        for item in response.get("output") or ():
+            seen[item["type"]] -= 1
+            if seen[item["type"]] < 0:
+                self._item(item)
         if response.get("status") == "incomplete":
             filtered = (response.get("incomplete_details") or {}).get("reason") == "content_filter"
             self.stop = "refusal" if filtered else "length"
@@ -131,7 +136,7 @@ class ResponsesReader(Reader):
         details = usage.get("input_tokens_details") or {}
         counts = (usage.get("input_tokens"), usage.get("output_tokens"))
         cache = (details.get("cached_tokens"), details.get("cache_write_tokens"))
-        self.usage = Usage(*(int(count or 0) for count in (*counts, *cache)))
+        self.usage = Usage(*counted(*counts, *cache))
         self.complete = self.ended = True
 
     def calls(self) -> list[RawCall]:

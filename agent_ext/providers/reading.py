@@ -2,8 +2,8 @@
 
 import secrets
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Collection, Sequence
+from typing import Any, ClassVar, Literal
 
 from ..interfaces import Deltas
 from ..messages import Json, Message, Stretch, ToolCall, Usage
@@ -13,6 +13,23 @@ from .markup import KIMI_MARKERS, RawCall, Sieve, json_call
 from .writing import wire_name
 
 Stop = Literal["", "length", "refusal", "pause"]
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
+"""What a reader raises for text that isn't JSON, or for JSON of another shape."""
+
+
+class Unheard:
+    """`Deltas` for a reply that nobody watches."""
+
+    def text(self, text: str) -> None: ...
+
+    reasoning = text
+
+    def retry(self, why: str) -> None: ...
+
+
+def counted(*counts: Any) -> list[int]:
+    """Numbers of tokens, within what the database can hold and sum."""
+    return [min(max(int(count or 0), 0), 10**8) for count in counts]
 
 
 def _parsed(raw: Any, may_be_cut: bool) -> tuple[Json, str]:
@@ -34,6 +51,9 @@ def _parsed(raw: Any, may_be_cut: bool) -> tuple[Json, str]:
 class Reader(ABC):
     """Gathers one reply, from events or from a whole response."""
 
+    done_completes: ClassVar[bool] = False
+    """Whether `[DONE]` alone says that the reply is whole."""
+
     def __init__(self, deltas: Deltas) -> None:
         self.text = Sieve(deltas.text)
         # A model may muse about a call in its reasoning; only Kimi is known to make real ones there.
@@ -45,6 +65,13 @@ class Reader(ABC):
         self.ended = False
         """Nothing more will follow."""
         self._salvaged: list[RawCall] = []
+
+    def take(self, data: bytes) -> None:
+        """Read one event's data."""
+        if data == b"[DONE]":
+            self.ended = self.complete = self.complete or self.done_completes
+        elif not self.ended:
+            self.event(codec.decode(data))
 
     @abstractmethod
     def event(self, event: Json) -> None:
@@ -65,12 +92,14 @@ class Reader(ABC):
         if failure.error.get("code") != "tool_use_failed":
             return False
         written = str(failure.error.get("failed_generation") or failure)
-        sieve = Sieve(lambda _: None)
+        sieve = Sieve(Unheard().text)
         sieve.feed(written)
         self._salvaged = sieve.finish({}) or [json_call(written)]
         return True
 
-    def message(self, stretch: Stretch, history: Sequence[Message], refused: frozenset[str]) -> Message:
+    def message(
+        self, stretch: Stretch, history: Sequence[Message] = (), refused: Collection[str] = ()
+    ) -> Message:
         schemas = {wire_name(tool.name): tool.parameters for tool in stretch.tools}
         in_text, in_reasoning = self.text.finish(schemas), self.reasoning.finish(schemas)
         made = self.calls() + self._salvaged
@@ -89,7 +118,7 @@ class Reader(ABC):
             )
             used.add(id)
             arguments = _parsed(raw.arguments, self.stop == "length" and raw is written[-1])
-            calls.append(ToolCall(id, names.get(raw.name, raw.name or "unnamed"), *arguments))
+            calls.append(ToolCall(id, names.get(raw.name, str(raw.name or "unnamed")), *arguments))
         native = {"kept": self.kept(), "refused": sorted(refused)}
         return Message(
             "assistant",
@@ -98,5 +127,6 @@ class Reader(ABC):
             tool_calls=tuple(calls),
             stop=self.stop,
             usage=self.usage,
+            stretch=stretch.id,
             native={key: value for key, value in native.items() if value} or None,
         )

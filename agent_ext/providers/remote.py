@@ -1,10 +1,10 @@
 """A model behind HTTP: one request, tried again while that can help."""
 
 import asyncio
+import json
 import random
-import re
-from collections.abc import AsyncIterator, Sequence
-from contextlib import aclosing, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,12 +15,12 @@ from ..messages import Message, Stretch
 from ..secrets import Secrets
 from . import codec, prices
 from .anthropic import AnthropicReader, AnthropicWriter
-from .connections import Connections, chunks, read
+from .connections import Connections
 from .endpoints import Target
 from .failures import REFUSALS, Failure, describe, explain
 from .openai_chat import ChatReader, ChatWriter
 from .openai_responses import ResponsesReader, ResponsesWriter
-from .reading import Reader
+from .reading import UNREADABLE, Reader
 from .writing import Writer, refused_so_far
 
 PROTOCOLS: dict[str, tuple[type[Writer[Any]], type[Reader]]] = {
@@ -53,75 +53,74 @@ class RemoteProvider:
             writer, reader = writes(self.target, stretch, refused), reads(deltas)
             body = writer.body(messages)
             try:
-                await self._attempt(writer, body, reader)
-                # Ollama's Responses reports a reply that the cap cut short as completed.
-                if reader.usage.output_tokens == writer.options.max_output_tokens:
-                    reader.stop = reader.stop or "length"
-                message = reader.message(stretch, messages, refused)
+                with self._readable():
+                    await self._attempt(writer, body, reader)
+                    message = reader.message(stretch, messages, refused)
+                    if message.native:
+                        # What can't be sent back would fail every later request of the conversation.
+                        writer.piece(message)
                 break
-            except (KeyError, IndexError, TypeError, AttributeError, ValueError):
-                raise explain(self._garbled(), endpoint, self.secrets) from None
             except Failure as failure:
                 fewer = refused | {name for name, said in REFUSALS.items() if said.search(failure.words)}
                 wait = failure.wait
                 if wait is None:
                     wait = min(FIRST_WAIT * 2 ** min(failures, 10), 30) * random.uniform(0.75, 1)
-                if failure.status in _REFUSING and writes(self.target, stretch, fewer).body(messages) != body:
+                refusing = failure.status in _REFUSING and fewer != refused
+                if refusing and writes(self.target, stretch, fewer).body(messages) != body:
                     refused, wait = fewer, 0
                 elif failure.passing and failures < self.retries and wait <= LONGEST_WAIT:
                     failures += 1
                 else:
                     raise explain(failure, endpoint, self.secrets) from None
-                deltas.retry(describe(failure, endpoint, self.secrets))
+                deltas.retry(f"{describe(failure, endpoint, self.secrets)} Trying again.")
             await asyncio.sleep(wait)
-        return replace(
-            message, usage=replace(reader.usage, cost=await prices.cost(self.target, reader.usage))
-        )
+        usage = replace(reader.usage, cost=await prices.cost(self.target, reader.usage))
+        return replace(message, usage=usage)
 
-    def _garbled(self) -> Failure:
-        endpoint = self.target.endpoint
-        return Failure(
-            f"{endpoint.label} at {endpoint.address} didn't answer in the protocol `{self.target.api}`. "
-            f"Check the provider's `api`, and {endpoint.url_setting}."
-        )
+    @contextmanager
+    def _readable(self) -> Iterator[None]:
+        try:
+            yield
+        except UNREADABLE as error:
+            endpoint = self.target.endpoint
+            raise Failure(
+                f"{endpoint.who} didn't answer in the protocol `{self.target.api}`. "
+                f"Check the provider's `api`, and {endpoint.url_setting}.",
+                # Broken JSON may have been damaged on the way. A page, or other JSON, would only come again.
+                passing=isinstance(error, json.JSONDecodeError) and not error.doc.lstrip().startswith("<"),
+            ) from None
 
     async def _attempt(self, writer: Writer[Any], body: bytes, reader: Reader) -> None:
         endpoint = self.target.endpoint
         url = endpoint.url(writer.path)
         try:
             async with self.connections.request(endpoint, url, body, writer.headers()) as response:
-                kind = response.headers.get("content-type", "")
-                # A server may ignore `stream`, or not label a stream as one.
-                if "event-stream" in kind or (writer.options.stream and not re.search("/json|/html", kind)):
-                    async with aclosing(chunks(response)) as stream:
-                        await self._follow(stream, reader)
+                if response.is_stream(writer.options.stream):
+                    await self._follow(response.chunks, reader)
                 else:
-                    reader.whole(codec.decode(await read(response)))
+                    reader.whole(codec.decode(await response.read()))
         except Failure as failure:
             if not reader.ended and not reader.salvage(failure):
                 raise
+        # Ollama's Responses reports a reply that the cap cut short as completed.
+        if reader.usage.output_tokens == writer.options.max_output_tokens:
+            reader.stop = reader.stop or "length"
 
-    async def _follow(self, stream: AsyncIterator[bytes], reader: Reader) -> None:
+    async def _follow(self, chunks: AsyncIterator[bytes], reader: Reader) -> None:
         events = codec.Events()
-
-        def take(chunk: bytes) -> None:
+        async for chunk in chunks:
             for data in events.feed(chunk):
-                if data == b"[DONE]":
-                    reader.ended = reader.complete = reader.complete or self.target.api == "openai-chat"
-                elif not reader.ended:
-                    reader.event(codec.decode(data))
-
-        async for chunk in stream:
-            take(chunk)
+                reader.take(data)
             if reader.ended:
                 # The connection can be used again only if the body is read to its end.
                 with suppress(TimeoutError):
                     async with asyncio.timeout(0.25):
-                        await anext(stream, None)
+                        await anext(chunks, None)
                 return
         # The last event may lack its blank line, or be cut in half.
         try:
-            take(b"\n\n")
+            for data in events.feed(b"\n\n"):
+                reader.take(data)
         except ValueError:
             reader.complete = False
         if not reader.complete:

@@ -1,12 +1,11 @@
 """What the three protocols share in writing a request."""
 
-import hashlib
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
-from ..messages import Image, Json, Message, Options, Stretch, ToolCall
+from ..messages import Image, Json, Message, Options, Stretch, ToolCall, digest
 from ..schemas import nodes
 from . import codec
 from .endpoints import Target
@@ -18,15 +17,11 @@ _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _TAKEN_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
-def digest(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="replace"), digest_size=12).hexdigest()
-
-
 def wire_name(name: str) -> str:
     """A tool's name as services take it. MCP allows dots, and twice the length."""
-    return (
-        name if _NAME.fullmatch(name) else f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest(name)[:8]}"
-    )
+    if _NAME.fullmatch(name):
+        return name
+    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', name)[:55]}_{digest(name.encode(errors='replace'))[:8]}"
 
 
 def data_url(image: Image) -> str:
@@ -74,7 +69,8 @@ class Writer(ABC, Generic[Piece]):
     def piece(self, message: Message) -> Piece: ...
 
     @abstractmethod
-    def join(self, pieces: list[Piece]) -> list[bytes]: ...
+    def join(self, pieces: list[Piece]) -> list[bytes]:
+        """The array's items."""
 
     def headers(self) -> dict[str, str]:
         return self.target.endpoint.headers
@@ -90,7 +86,11 @@ class Writer(ABC, Generic[Piece]):
             pieces.append(piece)
         head = {"model": self.target.id, "stream": self.options.stream} | self.head()
         opening = codec.encode({k: v for k, v in head.items() if v is not None} | {self.field: []})[:-2]
-        return b"".join((opening, b",".join(self.join(pieces)), b"]}"))
+        # Joined once, as a long history is megabytes.
+        parts = self.join(pieces) or [b""]
+        parts[0] = opening + parts[0]
+        parts[-1] += b"]}"
+        return b",".join(parts)
 
     @property
     def temperature(self) -> float | None:
@@ -124,7 +124,7 @@ class Writer(ABC, Generic[Piece]):
 
     def call_id(self, id: str, name: str) -> str:
         """The same for a call and its result, whichever service the id came from."""
-        return id if _ID.fullmatch(id) else f"call_{digest(id)}"
+        return id if _ID.fullmatch(id) else f"call_{digest(id.encode())}"
 
     def content(self, message: Message) -> tuple[str, list[Image]]:
         """The text, which no service takes blank, and the images that this model can see."""

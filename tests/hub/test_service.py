@@ -236,13 +236,26 @@ def test_each_protocol_is_relayed_with_a_cap_and_settled_as_reported(
 
 
 @pytest.mark.parametrize("provider", PATHS)
-def test_a_stopped_stream_holds_a_small_budget_until_its_end_and_costs_what_it_used(
+def test_stopping_a_stream_hangs_up_on_the_service_and_costs_no_less_than_what_was_seen(
     site, upstream, nginx, provider
 ):
-    token, rest = site.token(f"impatient-{provider}", "tight"), Event()
-    upstream.script(Reply(["Early", rest, " and", " unread"], usage=(20, 200)))
+    token = site.token(f"impatient-{provider}")
+    upstream.script(Reply(["word " * 2000, "Last", Event()]))
     url, headers = f"{nginx}{PREFIX}{provider}/v1/{PATHS[provider]}", {"x-api-key": token}
     with site.http.stream("POST", url, json=body(provider), headers=headers) as response:
+        assert any("Last" in line for line in response.iter_lines())
+    assert upstream.disconnected.wait(60)
+    until(lambda: spent(site, token) < 16_000)
+    assert spent(site, token) > 2000
+
+
+def test_hanging_up_just_before_the_usage_is_no_cheaper(site, upstream):
+    token, rest = site.token("sly", "tight"), Event()
+    finish = b'data: {"choices": [{"delta": {"content": "Early"}, "finish_reason": "stop"}]}\n\n'
+    usage = b'data: {"choices": [], "usage": {"prompt_tokens": 20, "completion_tokens": 200}}\n\n'
+    upstream.script(Reply(raw=[finish, rest, usage, b"data: [DONE]\n\n"]))
+    url = f"{site.gateway}chat/v1/chat/completions"
+    with site.http.stream("POST", url, json=body(), headers={"x-api-key": token}) as response:
         assert any("Early" in line for line in response.iter_lines())
     assert call(site, token).json()["error"]["code"] == "budget_held"
     rest.set()
@@ -282,12 +295,14 @@ def test_only_a_client_that_asks_for_usage_gets_the_chunk_without_choices(site, 
     assert spent(site, token) == 30
 
 
-def test_a_gateway_that_is_shut_down_ends_its_calls_and_frees_nothing(site, upstream, tmp_path):
+def test_a_gateway_that_is_shut_down_ends_its_calls_and_charges_them_as_stopped(site, upstream, tmp_path):
     token = site.token("interrupted", "tight")
-    upstream.script(Reply(["Begun", Event()]))
+    upstream.script(Reply(["word " * 2000, Event()]))
     with site.replica(tmp_path) as (at, process):
         url = f"{at}chat/v1/chat/completions"
-        with site.http.stream("POST", url, json=body(), headers={"x-api-key": token}):
+        with site.http.stream("POST", url, json=body(), headers={"x-api-key": token}) as response:
+            lines = response.iter_lines()
+            assert any("word" in line for line in lines)
             process.terminate()
             assert process.wait(30) == 0
     ledger = sqlite3.connect(next(tmp_path.rglob("gateway.sqlite")))

@@ -3,7 +3,8 @@ import socket
 import pytest
 
 from agent_ext import config_files
-from agent_ext.providers import Catalog, remote
+from agent_ext.providers import remote
+from agent_ext.providers.catalog import Catalog
 from tests.model_server import ModelServer
 from tests.providers.conversation import Conversation
 

@@ -1,4 +1,7 @@
 import asyncio
+import gzip
+import itertools
+import socket
 import ssl
 from contextlib import suppress
 
@@ -8,7 +11,8 @@ import trustme
 from agent_ext.config import Settings
 from agent_ext.errors import ConfigError, ProviderError
 from agent_ext.network import Network
-from tests.model_server import ModelServer
+from agent_ext.providers import connections
+from tests.model_server import ModelServer, Reply
 
 
 @pytest.fixture
@@ -66,6 +70,38 @@ async def test_https_goes_through_the_proxy(talk, private, monkeypatch):
         await chat.catalog.close()
         await ended.wait()
     assert asked[0].startswith(b"CONNECT models.test:443 ")
+
+
+async def test_http_goes_through_the_proxy_with_its_login(talk, server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://me:pw@127.0.0.1:{server.server_port}")
+    server.script("ok")
+    assert (await talk(base_url="http://models.test:81/v1").say()).content == "ok"
+    assert server.paths == ["http://models.test:81/v1/chat/completions"]
+    assert server.headers[0]["proxy-authorization"] == "Basic bWU6cHc="
+
+
+async def test_a_compressed_reply_is_read(talk, server):
+    events = b'data: {"choices":[{"delta":{"content":"ok"}}]}\n\ndata: [DONE]\n\n'
+    server.script(
+        *(Reply(raw=[body], headers={"content-encoding": "gzip"}) for body in (events, gzip.compress(events)))
+    )
+    chat = talk()
+    assert ((await chat.say()).content, len(chat.heard.retries)) == ("ok", 1)
+
+
+async def test_a_connection_that_the_service_closed_while_idle_costs_no_attempt(talk, server):
+    server.script("one", "two")
+    chat = talk()
+    await chat.say()
+    server.connections[0].shutdown(socket.SHUT_RDWR)
+    assert ((await chat.say()).content, chat.heard.retries) == ("two", [])
+
+
+async def test_keep_alives_alone_hold_a_request_only_so_long(talk, server, monkeypatch):
+    monkeypatch.setattr(connections, "SILENCES", 0.001)
+    server.script(Reply(raw=itertools.repeat(b": still here\n\n")))
+    with pytest.raises(ProviderError, match=r"no whole answer came in 0\.12 s.*provider_silence_seconds"):
+        await talk().say()
 
 
 def test_no_proxy_and_loopback_go_direct(monkeypatch):

@@ -131,6 +131,14 @@ async def test_anthropics_stops_usage_and_redacted_thinking(talk, server):
     assert (await chat.say()).stop == "pause"
 
 
+async def test_a_call_is_made_once_though_an_item_before_it_had_no_event(talk, server):
+    call = {"type": "function_call", "call_id": "c", "name": "run", "arguments": "{}"}
+    whole = {"status": "completed", "output": [{"type": "reasoning", "summary": []}, call]}
+    done = {"type": "response.output_item.done", "item": call}
+    server.script(stream(done, {"type": "response.completed", "response": whole}))
+    assert len((await talk("openai-responses").say()).tool_calls) == 1
+
+
 async def test_a_failed_response_is_tried_again(talk, server):
     failed = {"status": "failed", "error": {"code": "server_error", "message": "Oops."}}
     server.script(stream({"type": "response.failed", "response": failed}), "ok")

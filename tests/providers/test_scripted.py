@@ -75,7 +75,7 @@ def test_importing_the_providers_loads_neither_httpx_nor_the_price_table():
     code = (
         "import sys, agent_ext.providers.scripted\n"
         "assert 'agent_ext.providers.catalog' not in sys.modules\n"
-        "from agent_ext.providers import Catalog\n"
+        "from agent_ext.providers.catalog import Catalog\n"
         "assert not {'httpx', 'genai_prices'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

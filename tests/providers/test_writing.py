@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from agent_ext.config import ProviderSettings, Settings
 from agent_ext.messages import Image, Message, Options, Stretch, ToolCall, ToolSpec
-from agent_ext.providers import Catalog
+from agent_ext.providers.catalog import Catalog
 from tests import model_rules
 from tests.model_server import Reply
 from tests.providers.conversation import APIS, RUN

@@ -4,10 +4,12 @@ import asyncio
 import contextlib
 import pickle
 import sys
+import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from . import child_main
@@ -18,6 +20,7 @@ from .secrets import Secrets
 T = TypeVar("T")
 
 THREAD_BYTES = 1_000_000
+_ANSWER_IN_MEMORY = 1 << 22
 
 
 class Overrun(ToolError):
@@ -40,37 +43,39 @@ async def in_child(
     call: "partial[T]", seconds: float, megabytes: int, stopped: threading.Event, *, inherits: bool = False
 ) -> T:
     """The function must be importable. Unless it `inherits`, it sees an empty environment."""
-    output, errors, too_big = bytearray(), bytearray(), threading.Event()
-    halt = threading.Event()
+    errors, too_big, halt = bytearray(), threading.Event(), threading.Event()
+    first = bytearray()
+    # Pickled in parts and loaded from a file, since one copy of many megabytes would hold the GIL.
+    parts: list[bytes] = []
+    pickle.dump((call, seconds, inherits), SimpleNamespace(write=parts.append))
+
+    def hear(data: bytes) -> None:
+        first.extend(data[: 20 - len(first)])
+        answer.write(data)
 
     def watch() -> None:
         # Measured from here, since limits on address space hold on Linux alone, and libraries' own leak.
         import psutil
 
-        pid, line_end, _ = bytes(output[:20]).partition(b"\n")
+        pid, line_end, _ = bytes(first).partition(b"\n")
         with contextlib.suppress(psutil.Error, ValueError):
             if line_end and psutil.Process(int(pid)).memory_info().rss > megabytes << 20:
                 too_big.set()
         if too_big.is_set() or stopped.is_set():
             halt.set()
 
-    status = await Program(
-        [sys.executable, "-W", "ignore", "-c", f"from {child_main.__name__} import main; main()"],
-        # Python imports from its working directory, so that must be ours and never the workspace.
-        Path(__file__).parents[1],
-        environment(Secrets()),
-        output.extend,
-        errors.extend,
-        watch,
-        pickle.dumps((call, seconds, inherits)),
-        seconds,
-        halt,
-    ).run()
-    answer = memoryview(output)[output.find(b"\n") + 1 :]
-    if status == 0:
-        return await asyncio.to_thread(pickle.loads, answer)  # type: ignore[no-any-return]
-    if status == child_main.RAISED:
-        raise pickle.loads(answer)
+    command = [sys.executable, "-W", "ignore", "-c", f"from {child_main.__name__} import main; main()"]
+    # Python imports from its working directory, so that must be ours and never the workspace.
+    home, variables = Path(__file__).parents[1], environment(Secrets())
+    with tempfile.SpooledTemporaryFile(_ANSWER_IN_MEMORY) as answer:
+        status = await Program(
+            command, home, variables, hear, errors.extend, watch, parts, seconds, halt
+        ).run()
+        answer.seek(first.find(b"\n") + 1)
+        if status == 0:
+            return await asyncio.to_thread(pickle.load, answer)
+        if status == child_main.RAISED:
+            raise pickle.load(answer)
     if stopped.is_set():
         raise ToolError("Stopped.")
     if too_big.is_set() or b"MemoryError" in errors or b"memory allocation" in errors:

@@ -53,7 +53,7 @@ class Program:
     """By default standard error goes to `on_output`, in order."""
     on_wait: Callable[[], object] = lambda: None
     """Called about every 10 ms while the program runs."""
-    input: bytes = b""
+    input: Sequence[bytes] = ()
     seconds: float | None = None
     stopped: threading.Event = field(default_factory=threading.Event)
 
@@ -122,9 +122,9 @@ class Program:
         return None
 
 
-def _feed(pipe: IO[bytes], data: bytes) -> None:
+def _feed(pipe: IO[bytes], parts: Sequence[bytes]) -> None:
     with contextlib.suppress(OSError), pipe:
-        pipe.write(data)
+        pipe.writelines(parts)
 
 
 class _Pipe:

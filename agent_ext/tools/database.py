@@ -44,6 +44,10 @@ class _Plan:
         """A data file is only ever read."""
         return None if DATA_FILE.fullmatch(self.name) else self.database
 
+    @property
+    def changed(self) -> list[Path]:
+        return [*filter(None, [self.writable]), *self.files(written=True)]
+
     def files(self, *, written: bool) -> list[Path]:
         sources = (s for s in self.sources if (s.mention.role == "target") == written)
         return list(dict.fromkeys(path for source in sources for path in source.files.values()))
@@ -65,7 +69,7 @@ def _plan(context: Context, sql: str, database: str, write: bool) -> _Plan:
     if real and any(os.path.islink(f"{real}{suffix}") for suffix in _COMPANIONS):
         raise ToolError(f"The journal beside {database} is a link, which the engine would follow. Remove it.")
     plan = _Plan(database, None, real, [Source(m, _files(context, m)) for m in mentions(sql)])
-    if write and not (plan.writable or plan.files(written=True)):
+    if write and not plan.changed:
         raise ToolError(
             "Nothing would be kept. Give a .duckdb or .sqlite `database`, or use COPY (…) TO 'out.csv'."
         )
@@ -103,7 +107,7 @@ def _describe(context: Context, sql: str, database: str, write: bool) -> Action:
     plan = _plan(context, sql, database, write)
     effects: set[Effect] = {"network" if plan.server else "read"}
     reads = [*filter(None, [plan.database]), *plan.files(written=False)]
-    writes = [*filter(None, [plan.writable]), *plan.files(written=True)] if write else []
+    writes = plan.changed if write else []
     where = str(plan.server or ", ".join(map(context.workspace.relative, writes)))
     return Action(
         frozenset(effects | {"write"} if write else effects),
@@ -157,6 +161,7 @@ async def db_query(
         raise ToolError(secrets.redact(str(error))) from None
     finally:
         await asyncio.shield(asyncio.to_thread(shutil.rmtree, scratch, ignore_errors=True))
+    context.run.notes.setdefault(__name__, {}).update(table.known)
     return await asyncio.to_thread(_result, table, secrets, limits.result_characters)
 
 
@@ -172,7 +177,7 @@ def _check(plan: _Plan, write: bool) -> None:
             raise ToolError(
                 f"{name} {'is not a file' if path.exists() else 'does not exist'}. Find it with search."
             )
-    for path in [*filter(None, [plan.writable]), *plan.files(written=True)] if write else ():
+    for path in plan.changed if write else ():
         with explained(path.name):
             check_writable(path)
 
@@ -185,10 +190,9 @@ def _call(context: Context, plan: _Plan, sql: str, write: bool, scratch: Path) -
         authorities = settings.ca_bundle or certifi.where()
         seconds = settings.limits.query_seconds
         return partial(servers.run, servers.Query(sql, write, plan.server, seconds, authorities, scratch))
-    megabytes = settings.limits.query_megabytes
-    return partial(
-        local.run, local.Query(sql, write, plan.name, plan.database, plan.sources, scratch, megabytes)
-    )
+    megabytes, known = settings.limits.query_megabytes, context.run.notes.get(__name__, {})
+    query = local.Query(sql, write, plan.name, plan.database, plan.sources, scratch, megabytes, known)
+    return partial(local.run, query)
 
 
 def _export(context: Context, folder: Path, target: Path) -> None:

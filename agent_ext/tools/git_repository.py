@@ -66,7 +66,7 @@ async def query(
         output.extend,
         errors.extend,
         watch,
-        input=os.fsencode(input),
+        input=[os.fsencode(input)],
         seconds=_QUERY_SECONDS,
         stopped=context.stopped,
     ).run()

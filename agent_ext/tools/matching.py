@@ -18,6 +18,7 @@ from .redacted import blocks, split_lines
 from .walk import Walk, composed
 
 _SHOWN = 300
+_SMALL = 1 << 15
 _LONGEST_LINE = 1 << 24
 
 Runs = Iterator[tuple[int, list[str]]]
@@ -91,7 +92,10 @@ class Query:
     def _numbered(self, path: str) -> Runs:
         """Redacted, or patterns could spell out a key."""
         with open_regular(path) as file:
-            codec = Codec.of(head := file.read(SAMPLE_BYTES))
+            # Most files are small, and for them a large buffer would cost more than the search.
+            head = file.read(_SMALL)
+            head += file.read(SAMPLE_BYTES - _SMALL) if len(head) == _SMALL else b""
+            codec = Codec.of(head)
             if codec is None and path != str(self.start):
                 return
             number, begun = 1, ""

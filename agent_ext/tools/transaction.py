@@ -4,12 +4,11 @@ import contextlib
 import os
 import shutil
 import threading
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..disk import explained, write_atomically
+from ..disk import explained, spare_names, write_atomically
 from ..errors import ToolError
 
 
@@ -31,9 +30,8 @@ def commit(steps: Sequence[Step], stopped: threading.Event) -> None:
     try:
         for step in steps:
             if step.path.exists():
-                spares[step.path] = step.path.with_name(f".agent-{uuid.uuid4().hex[:12]}.old")
                 with explained(step.name):
-                    _twin(step.path, spares[step.path])
+                    spares[step.path] = _twin(step.path, spare_names(step.path.parent))
         for step in steps:
             if stopped.is_set():
                 raise ToolError("Stopped.")
@@ -55,11 +53,16 @@ def commit(steps: Sequence[Step], stopped: threading.Event) -> None:
                 spare.unlink()
 
 
-def _twin(path: Path, twin: Path) -> None:
+def _twin(path: Path, names: Sequence[Path]) -> Path:
+    for name in names:
+        with contextlib.suppress(OSError):  # Another mount, or one with no hard links.
+            os.link(path, name)
+            return name
     try:
-        os.link(path, twin)
-    except OSError:  # Some file systems have no hard links.
-        shutil.copy2(path, twin)
+        return shutil.copy2(path, names[-1])
+    except OSError:
+        names[-1].unlink(missing_ok=True)
+        raise
 
 
 def _take(step: Step, spares: dict[Path, Path], stopped: threading.Event) -> None:
@@ -68,8 +71,7 @@ def _take(step: Step, spares: dict[Path, Path], stopped: threading.Event) -> Non
         return
     if step.origin:
         step.path.parent.mkdir(parents=True, exist_ok=True)
-        step.path.unlink(missing_ok=True)
-        _twin(spares[step.origin], step.path)
+        _twin(spares[step.origin], spare_names(step.path.parent)[1:]).replace(step.path)
     write_atomically(step.path, step.data, stopped)
 
 
@@ -80,10 +82,7 @@ def _undo(step: Step, spares: dict[Path, Path]) -> str:
         elif os.path.isfile(step.path):
             step.path.unlink()
     except OSError as error:
-        kept = (
-            f"; its old content is beside it, in {spare.name}"
-            if (spare := spares.pop(step.path, None))
-            else ""
-        )
+        spare = spares.pop(step.path, None)
+        kept = f"; its old content is in {spare}" if spare else ""
         return f"{step.name} couldn't be put back ({error.strerror}){kept}."
     return ""

@@ -54,6 +54,19 @@ async def test_a_parquet_file_that_threads_read_at_once_gives_its_own_values(que
     assert (await query("SELECT sum(n) AS s FROM 'n.parquet'")).startswith(f"s\n{sum(range(2_000_000))}\n")
 
 
+async def test_a_large_files_types_are_found_once_for_each_version(query, context, root):
+    (root / "b.csv").write_text(text := "price,word\n" + "$12,plain\n" * 120_000)
+    sql = "SELECT max(price) AS most FROM 'b.csv'"
+    first = await query(sql)
+    assert first.startswith("most\n12\n") and "is in $" in first and await query(sql) == first
+    (known,) = context.run.notes.values()
+    version, _, notes = known["b.csv"]
+    known["b.csv"] = version, "SELECT 'recalled' AS price", notes
+    assert "recalled" in await query(sql)
+    (root / "b.csv").write_text(text + "$12.5,plain\n")
+    assert (await query(sql)).startswith("most\n12.5\n")
+
+
 async def test_the_public_tables_read_right(query, root, public_data):
     for name in ("test_mskanji.csv", "test.xlsx"):
         (root / name).write_bytes((public_data / "documents" / name).read_bytes())

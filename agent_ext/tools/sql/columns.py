@@ -26,9 +26,13 @@ class Reading:
 
     pattern: str
     convert: str
-    """SQL over `{0}`, which gives NULL for what it can't convert."""
+    """SQL over `{0}`, which gives NULL for what it can't convert, and for a missing value."""
     convention: str = ""
     """Where a rival convention fits the same text."""
+
+
+def _cast(text: str, kind: str) -> str:
+    return f"nullif(try_cast({text} AS DOUBLE), 'NaN')" if kind == "DOUBLE" else f"try_cast({text} AS {kind})"
 
 
 def _number(decimal: str, groups: str, kind: str, convention: str = "") -> Reading:
@@ -43,7 +47,7 @@ def _number(decimal: str, groups: str, kind: str, convention: str = "") -> Readi
     pattern = rf"[-{_MINUS}]?{amount}|{unit}-{digits}|\({amount}\)|{digits}-|{plus}"
     dropped = quoted(f"{_MINUS}({decimal}){groups}{_SPACES}{_UNITS}")
     plain = f"translate({{0}}, {dropped}, '--{'.' * bool(decimal)}')"
-    return Reading(pattern, f"try_cast(regexp_replace({plain}, '^(.+)-$', '-\\1') AS {kind})", convention)
+    return Reading(pattern, _cast(f"regexp_replace({plain}, '^(.+)-$', '-\\1')", kind), convention)
 
 
 def _date(pattern: str, forms: list[str], convention: str = "") -> list[Reading]:
@@ -64,7 +68,7 @@ _SHORT = r"\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
 _NAMED = rf"(\d\d?\.?[- ]{_MONTH}\.?[- ]|{_MONTH}\.? \d\d?,? )\d\d(\d\d)?"
 READINGS = [
     Reading(_PLAIN, "try_cast({0} AS BIGINT)"),
-    Reading(r"-?((0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?|inf)", "try_cast({0} AS DOUBLE)", "point"),
+    Reading(r"-?((0|[1-9]\d{0,14})(\.\d+)?([eE][+-]?\d+)?|inf)", _cast("{0}", "DOUBLE"), "point"),
     _number("", " ", "BIGINT"),
     _number("", ",", "BIGINT", "point"),
     _number("", ".", "BIGINT", "comma"),
@@ -111,10 +115,11 @@ class _Column:
         self._present = f"NOT regexp_full_match({self.text}, {quoted(_MISSING)})"
 
     def value(self, reading: Reading) -> str:
-        return f"CASE WHEN {self._present} THEN {reading.convert.format(self.text)} END"
+        return reading.convert.format(self.text)
 
     def _example(self, condition: str) -> str:
-        return f"any_value(CASE WHEN {self._present} AND ({condition}) THEN {self.text} END)"
+        # Nested, so that the slow test is made only of the few values that get so far.
+        return f"any_value(CASE WHEN {condition} THEN CASE WHEN {self._present} THEN {self.text} END END)"
 
     def weigh(self, values: Iterable[str | None]) -> Inquiry:
         """`values` are a sample, which spares most readings a look at the whole column."""
@@ -130,7 +135,7 @@ class _Column:
                 witness = misfits[0] if len(misfits) * 2 <= len(sample) else witness
                 continue
             matches = f"regexp_full_match({self.text}, {quoted(reading.pattern)})"
-            misfit = yield self._example(f"NOT {matches} OR {reading.convert.format(self.text)} IS NULL")
+            misfit = yield self._example(f"NOT {matches} OR {self.value(reading)} IS NULL")
             if misfit:
                 witness = misfit
             elif fitting:

@@ -6,13 +6,15 @@ import io
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from ...errors import ToolError
 from ..encoding import SAMPLE_BYTES, Codec
 from .columns import is_value
+from .statement import quoted
 
 Row = list[str]
 
@@ -21,16 +23,17 @@ _FOOTER_ROWS = 10
 # The comma comes last, and so loses ties: in a file with another delimiter it is a decimal mark.
 _DELIMITERS = "\t;|,"
 _NO_DELIMITER = "\x1f"
-_TOTAL = re.compile(r"((grand )?total(s|e|es|t)?|totaal|sum|summe|gesamt(summe)?|合計|合计|итого):?", re.I)
+_TOTAL = "(?i:(grand )?total(s|e|es|t)?|totaal|sum|summe|gesamt(summe)?|合計|合计|итого):?"
+_SPACE = r"[\t-\r\x1c-\x1e\x85\pZ]"
+"""What `str.strip` takes, for DuckDB."""
 OWN_OPTIONS = "Or give your own options with read_csv('path', …)."
 
 
-def open_text(path: Path, name: str, notes: list[str]) -> IO[str]:
-    file: IO[bytes] = gzip.open(path) if name.lower().endswith(".gz") else path.open("rb")  # type: ignore[assignment]  # noqa: SIM115
-    sample = file.read(SAMPLE_BYTES)
+def open_text(path: Path, name: str, notes: list[str]) -> "io.TextIOWrapper[Any]":
+    file = gzip.GzipFile(path) if name.lower().endswith(".gz") else path.open("rb")
+    samples = iter(partial(file.read, SAMPLE_BYTES), b"")
     # Only what isn't ASCII tells encodings apart.
-    while sample.isascii() and b"\0" not in sample and (block := file.read(SAMPLE_BYTES)):
-        sample = block
+    sample = next((data for data in samples if not data.isascii() or b"\0" in data), b"")
     if (codec := Codec.of(sample)) is None:
         raise ToolError(f"{name} is not text. Give it the suffix of its real format.")
     if codec.warning:
@@ -94,6 +97,17 @@ def table(raw: Iterable[Row], name: str, notes: list[str]) -> tuple[Row, Iterato
         header, at = [""] * max(map(len, head[at:])), at - 1
     body = _body(enumerate(chain(head[at + 1 :], rows), at + 2), header, name)
     return header, _without_footer(body, len(header), name, notes)
+
+
+def untidy(header: Row) -> str:
+    """A condition in SQL that holds, at least, for each row that `table` would change or leave out."""
+    gap = _NO_DELIMITER
+    alone = f"|^{gap}[^{gap}]*{gap}$" * (len(header) > 1)
+    pattern = f"{gap}{_SPACE}|{_SPACE}{gap}|^{gap}({_TOTAL}{gap}|$){alone}"
+    row = f"concat_ws('{gap}', '', *COLUMNS(*), '')"
+    return (
+        f"regexp_matches({row}, '{pattern}') OR {row} = {quoted(gap.join(['', *filter(None, header), '']))}"
+    )
 
 
 def _extent(row: Row) -> int:
@@ -176,7 +190,7 @@ def _without_footer(rows: Iterable[Row], width: int, name: str, notes: list[str]
 
 def _is_total(row: Row) -> bool:
     label, *rest = filter(None, row)
-    return bool(_TOTAL.fullmatch(label) and rest and all(map(is_value, rest)))
+    return bool(re.fullmatch(_TOTAL, label) and rest and all(map(is_value, rest)))
 
 
 def _shown(row: Row) -> str:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ...errors import ToolError
 from .statement import DATA_FILE, Source, quoted, verb
-from .table import KEPT_CELL, MAX_ROWS, READ_ONLY, Table
+from .table import KEPT_CELL, MAX_ROWS, READ_ONLY, Known, Table
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -39,6 +39,7 @@ class Query:
     scratch: Path
     """Where a COPY leaves its file, named `export`."""
     megabytes: int
+    known: Known
 
 
 def run(query: Query) -> Table:
@@ -115,7 +116,7 @@ def _duckdb(query: Query, attach: bool) -> Table:
         }
     )
     shelf = Shelf()
-    views = Views(connection, shelf, query.scratch)
+    views = Views(connection, shelf, query.scratch, query.known)
     try:
         with connection:
             connection.register_filesystem(shelf)
@@ -140,7 +141,7 @@ def _duckdb(query: Query, attach: bool) -> Table:
         elif "Could not set lock" in text:
             text = f"{query.name} is open in another process, such as a kernel. Close or query it there."
         raise ToolError("\n".join([text, *(f"[{note}]" for note in _first(views.notes))])) from None
-    return replace(table, notes=_first(views.notes))
+    return replace(table, notes=_first(views.notes), known=views.known)
 
 
 def _first(notes: list[str]) -> list[str]:

@@ -16,6 +16,9 @@ _FOOTER = 200
 _UNCLEAR = re.compile(r'[,"\r\n]|^(NULL)?$')
 READ_ONLY = "Only reading is allowed here. To change anything, set write=true; the user is then asked."
 
+Known = dict[str, tuple[str, str, list[str]]]
+"""By view, for files that are read in place: their version, the SELECT that types them, and the notes."""
+
 
 class Table(Struct, frozen=True):
     columns: list[tuple[str, str]] = []
@@ -25,6 +28,8 @@ class Table(Struct, frozen=True):
     changed: int | None = None
     notes: list[str] = []
     """How the files were read, where that wasn't plain."""
+    known: Known = {}
+    """For the session's next statement."""
 
     @classmethod
     def of(cls, columns: list[tuple[str, str]], rows: Iterable[Sequence[object]]) -> "Table":

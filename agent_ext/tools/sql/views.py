@@ -6,16 +6,19 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, InvalidInputException
 
 from ... import documents
 from ...documents.sheets import Workbook
 from ...errors import ToolError
 from . import columns, layout
-from .shelf import Shelf
+from .shelf import PREFIX, Shelf
 from .statement import DATA_FILE, quoted
+from .table import Known
 
 _MAX_LINE_BYTES = 1 << 23
+_IN_PLACE_BYTES = 1_000_000
+"""From this size on, it pays to check whether a file needs any cleaning."""
 
 
 def format_of(name: str) -> str:
@@ -27,11 +30,12 @@ def format_of(name: str) -> str:
 
 
 class Views:
-    def __init__(self, connection: DuckDBPyConnection, shelf: Shelf, scratch: Path) -> None:
+    def __init__(self, connection: DuckDBPyConnection, shelf: Shelf, scratch: Path, known: Known) -> None:
         self._connection, self._shelf, self._scratch = connection, shelf, scratch
-        self._numbers = itertools.count()
+        self._copies = 0
         self._books: dict[Path, Workbook] = {}
         self.notes: list[str] = []
+        self.known = dict(known)
 
     def sheets(self, name: str, path: Path) -> list[str]:
         """Those that hold anything."""
@@ -51,29 +55,55 @@ class Views:
             options = ", sample_size = -1" * (format == "json")
             select = f"FROM read_{format}([{', '.join(map(quoted, shelved))}], union_by_name = true{options})"
         else:
-            select = self._typed(view, files, sheet)
+            select = self._recalled(view, files, sheet)
         self._connection.execute(f"""CREATE OR REPLACE TEMP VIEW {quoted(view, '"')} AS {select}""")
+
+    def _copy(self) -> Path:
+        self._copies += 1
+        return self._scratch / f"part_{self._copies}"
 
     def _utf8(self, name: str, path: Path) -> Path:
         if name.lower().endswith(".gz"):
             return path
         with layout.open_text(path, name, self.notes) as text:
-            if text.encoding == "utf-8" and not text.buffer.tell():  # type: ignore[attr-defined]
+            if text.encoding == "utf-8" and not text.buffer.tell():
                 return path
-            with (copy := self._scratch / str(next(self._numbers))).open("w", encoding="utf-8") as out:
+            with (copy := self._copy()).open("w", encoding="utf-8") as out:
                 shutil.copyfileobj(text, out)
         return copy
+
+    def _recalled(self, view: str, files: dict[str, Path], sheet: str) -> str:
+        """Finding the types takes several times as long as most statements, so it is done once a version."""
+        about = {self._shelf.add(name, path): path.stat() for name, path in files.items()}
+        version = repr(
+            [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in about.items()]
+        )
+        if (known := self.known.pop(view, None)) and known[0] == version:
+            self.known[view] = known
+            self.notes += known[2]
+            return known[1]
+        said, copies = len(self.notes), self._copies
+        select = self._typed(view, files, sheet)
+        if self._copies == copies:
+            self.known[view] = version, select, self.notes[said:]
+        return select
 
     def _typed(self, view: str, files: dict[str, Path], sheet: str) -> str:
         parts, usual = [], {"point"}
         for name, path in files.items():
             if format_of(name) == "workbook":
                 picked = self._pick(name, path, sheet)
-                parts.append(self._load(self._books[path].rows(picked, padded=True), f"{name}#{picked}"))
+                cells = self._books[path].rows(picked, padded=True)
+                parts.append(self._load(*layout.table(cells, f"{name}#{picked}", self.notes)))
                 continue
             with layout.open_text(path, name, self.notes) as text:
-                delimiter, rows = layout.delimited(text, name)
-                parts.append(self._load(rows, name))
+                delimiter, raw = layout.delimited(text, name)
+                first = list(itertools.islice(raw, 1))
+                header, rows = layout.table(itertools.chain(first, raw), name, self.notes)
+                regular = first == [header] and text.encoding == "utf-8"
+                large = path.stat().st_size >= _IN_PLACE_BYTES
+                in_place = regular and large and self._in_place(name, delimiter, header)
+                parts.append(in_place or self._load(header, rows))
             # Spreadsheets write semicolons where the comma is the decimal mark.
             usual -= {"point"} if delimiter == ";" else set()
         stacked = f"(FROM {' UNION ALL BY NAME FROM '.join(parts)})" if len(parts) > 1 else parts[0]
@@ -99,31 +129,48 @@ class Views:
             )
         return picked[0]
 
-    def _load(self, raw: Iterable[list[str]], name: str) -> str:
+    def _in_place(self, name: str, delimiter: str, header: layout.Row) -> str:
+        """The file itself, if no row needs cleaning. That takes no memory, and DuckDB's threads."""
+        options = f"header = true, delim = {quoted(delimiter)}, hive_partitioning = false"
+        scan = _scan(PREFIX + name, header, options)
+        untidy = f"SELECT 1 FROM {scan} WHERE {layout.untidy(header)} LIMIT 1"
+        try:
+            return "" if self._connection.execute(untidy).fetchall() else self._filled(scan, header)
+        except InvalidInputException:
+            return ""  # Rows of another width, mixed line ends or stray quotes.
+
+    def _load(self, header: layout.Row, rows: Iterable[layout.Row]) -> str:
         """Into a table of text, by way of a regular CSV file, which DuckDB takes in fastest."""
-        header, rows = layout.table(raw, name, self.notes)
-        table = f"part_{next(self._numbers)}"
-        with (copy := self._scratch / table).open("w", encoding="utf-8", newline="") as file:
+        table = (copy := self._copy()).name
+        with copy.open("w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows(rows)
-        names = _distinct([" ".join(title.split()) or f"column{at}" for at, title in enumerate(header, 1)])
-        types = ", ".join(f"{quoted(name)}: 'VARCHAR'" for name in names)
-        self._connection.execute(
-            f"CREATE TABLE loaded.{table} AS FROM read_csv({quoted(str(copy))}, columns = {{{types}}},"
-            rf""" header = false, auto_detect = false, quote = '"', escape = '"', new_line = '\r\n',"""
-            f" max_line_size = {_MAX_LINE_BYTES})"
-        )
+        options = rf"header = false, new_line = '\r\n', max_line_size = {_MAX_LINE_BYTES}"
+        self._connection.execute(f"CREATE TABLE loaded.{table} AS FROM {_scan(str(copy), header, options)}")
         copy.unlink()
-        if unnamed := [quoted(name, '"') for name, title in zip(names, header, strict=True) if not title]:
-            counts = f"SELECT {', '.join(f'count({name})' for name in unnamed)} FROM loaded.{table}"
-            filled = self._connection.execute(counts).fetchall()[0]
-            if empty := [name for name, count in zip(unnamed, filled, strict=True) if not count]:
-                return f"(SELECT * EXCLUDE ({', '.join(empty)}) FROM loaded.{table})"
-        return f"loaded.{table}"
+        return self._filled(f"loaded.{table}", header)
+
+    def _filled(self, table: str, header: layout.Row) -> str:
+        """Without the columns that have neither name nor value."""
+        unnamed = [quoted(name, '"') for name, title in zip(_names(header), header, strict=True) if not title]
+        if not unnamed:
+            return table
+        counts = f"SELECT {', '.join(f'count({name})' for name in unnamed)} FROM {table}"
+        filled = self._connection.execute(counts).fetchall()[0]
+        empty = [name for name, count in zip(unnamed, filled, strict=True) if not count]
+        return f"(SELECT * EXCLUDE ({', '.join(empty)}) FROM {table})" if empty else table
 
 
-def _distinct(names: list[str]) -> list[str]:
+def _scan(address: str, header: layout.Row, options: str) -> str:
+    types = ", ".join(f"{quoted(name)}: 'VARCHAR'" for name in _names(header))
+    dialect = """auto_detect = false, quote = '"', escape = '"'"""
+    return f"read_csv({quoted(address)}, columns = {{{types}}}, {dialect}, {options})"
+
+
+def _names(header: layout.Row) -> list[str]:
+    """A distinct one for each column."""
     taken: dict[str, str] = {}
-    for name in names:
+    for at, title in enumerate(header, 1):
+        name = " ".join(title.split()) or f"column{at}"
         suffixed = (f"{name}_{number}" for number in itertools.count(2))
         free = next(n for n in itertools.chain([name], suffixed) if n.lower() not in taken)
         taken[free.lower()] = free

@@ -1,15 +1,19 @@
 """`browser`: what a call asks for, and the thread that a session's Chromium lives on."""
 
 import asyncio
+import os
 import sys
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from importlib import import_module
+from typing import Any
 
 from ...errors import ToolError
 from ...messages import ToolResult
+from ...process import environment
+from ...secrets import Secrets
 from ...tooling import Action, Context
 from .requests import effects, host_of, parse, privacy_note
 from .steps import ACTING, READING, Step
@@ -17,9 +21,28 @@ from .steps import ACTING, READING, Step
 _STATE = "agent_ext.browser"
 
 
-class _Session:
+if sys.platform == "win32":
+    from asyncio import ProactorEventLoop as _SystemLoop
+else:
+    from asyncio import SelectorEventLoop as _SystemLoop
+
+
+class _Loop(_SystemLoop):
     """Playwright needs asyncio subprocesses, which Jupyter's loop lacks on Windows, so it gets its own."""
 
+    def __init__(self, secrets: Secrets) -> None:
+        super().__init__()
+        self._secrets = secrets
+
+    async def subprocess_exec(self, *arguments: Any, **options: Any) -> Any:
+        """Playwright has no option to keep keys from its driver."""
+        withheld = os.environ.keys() - environment(self._secrets)
+        given = options.pop("env", None) or os.environ
+        kept = {name: value for name, value in given.items() if name not in withheld}
+        return await super().subprocess_exec(*arguments, env=kept, **options)
+
+
+class _Session:
     def __init__(self) -> None:
         self.hosts: set[str] = set()
         """Those that the open page has been let reach."""
@@ -27,13 +50,10 @@ class _Session:
         """By call, the hosts in its approval."""
         self.loop: asyncio.AbstractEventLoop | None = None
 
-    def start(self) -> asyncio.AbstractEventLoop:
+    def start(self, secrets: Secrets) -> asyncio.AbstractEventLoop:
         from .chromium import Chromium
 
-        if sys.platform == "win32":
-            loop = self.loop = asyncio.ProactorEventLoop()
-        else:
-            loop = self.loop = asyncio.SelectorEventLoop()
+        loop = self.loop = _Loop(secrets)
         self.chromium = Chromium()
         self.busy, self._closing = asyncio.Lock(), asyncio.Event()
         self._closed: Future[None] = Future()
@@ -116,6 +136,5 @@ async def visit(context: Context, steps: Sequence[Step], allow: Sequence[str], w
 
     if session.loop is None:
         context.run.cleanups.push_async_callback(session.close)
-    return await asyncio.wrap_future(
-        asyncio.run_coroutine_threadsafe(work(), session.loop or session.start())
-    )
+    loop = session.loop or session.start(context.run.secrets)
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work(), loop))

@@ -7,12 +7,13 @@ import io
 import tempfile
 from pathlib import Path
 
+import duckdb
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from agent_ext.errors import ToolError
-from agent_ext.tools.sql import local
+from agent_ext.tools.sql import columns, local, views
 from agent_ext.tools.sql.statement import Source, mentions, quoted
 from tests.documents.samples import workbook
 
@@ -28,7 +29,13 @@ def read(data, name="f.csv"):
         (scratch := Path(folder, "scratch").resolve()).mkdir()
         sql = f"FROM '{name}'"
         sources = [Source(mention, {name.partition("#")[0]: path}) for mention in mentions(sql)]
-        return local.run(local.Query(sql, False, "", None, sources, scratch, 1000))
+        return local.run(local.Query(sql, False, "", None, sources, scratch, 1000, {}))
+
+
+@pytest.fixture(params=["copied", "in place"])
+def size(request, monkeypatch):
+    """A small file is read as a large one too."""
+    monkeypatch.setattr(views, "_IN_PLACE_BYTES", 0 if request.param == "in place" else 1 << 40)
 
 
 SAME = {
@@ -53,7 +60,7 @@ SAME = {
 
 
 @pytest.mark.parametrize("case", SAME)
-def test_every_way_to_save_a_table_gives_the_same_one(case):
+def test_every_way_to_save_a_table_gives_the_same_one(size, case):
     table = read(SAME[case])
     assert (table.columns, table.rows) == (COLUMNS, ROWS)
 
@@ -129,7 +136,7 @@ def test_values_keep_their_meaning(text, last):
         ('"it\'s {0}","""q"""\n1,2\n', ["it's {0}", '"q"'], 1),
     ],
 )
-def test_the_header_is_found_or_made(text, names, count):
+def test_the_header_is_found_or_made(size, text, names, count):
     table = read(text)
     assert ([name for name, _ in table.columns], len(table.rows)) == (names, count)
 
@@ -147,9 +154,59 @@ def test_the_header_is_found_or_made(text, names, count):
     ],
     ids=range(7),
 )
-def test_what_cannot_be_read_names_the_cause(data, name, cause):
+def test_what_cannot_be_read_names_the_cause(size, data, name, cause):
     with pytest.raises(ToolError, match=cause):
         read(data, name)
+
+
+def test_a_tidy_file_is_not_copied(monkeypatch):
+    monkeypatch.setattr(views, "_IN_PLACE_BYTES", 0)
+    monkeypatch.setattr(views.Views, "_load", None)
+    assert read(PLAIN, "year=2024/f.csv").rows == read(PLAIN.encode("utf-8-sig")).rows == ROWS
+    assert read(gzip.compress(GERMAN.encode()), "f.csv.gz").rows == ROWS
+
+
+def test_no_reading_gives_a_value_for_a_missing_one():
+    marks = "unnest(['NA', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'None', '-', '\u2013', '\\N']) AS t(mark)"
+    counts = ", ".join(f"count({reading.convert.format('mark')})" for reading in columns.READINGS)
+    assert set(duckdb.sql(f"SELECT {counts} FROM {marks}").fetchall()[0]) == {0}
+
+
+CELLS = [
+    "1",
+    "2.5",
+    "x",
+    "a",
+    "b",
+    "",
+    " ",
+    " y",
+    "y\u00a0",
+    "Total",
+    '"p,q"',
+    '"r\ns"',
+    '""',
+    '"',
+    'u"v',
+    "#",
+]
+LINES = st.tuples(st.lists(st.sampled_from(CELLS), max_size=3), st.sampled_from(["\n"] * 6 + ["\r\n", "\r"]))
+
+
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(st.sampled_from(["a,b", "a", ",b", "a,b,c"]), st.lists(LINES, max_size=3))
+def test_a_file_read_in_place_gives_what_its_cleaned_copy_does(monkeypatch, header, lines):
+    text = (
+        f"{header}\n" + f"{'7,' * header.count(',')}7\n" * 3 + "".join(",".join(c) + end for c, end in lines)
+    )
+    outcomes = []
+    for least in (0, 1 << 40):
+        monkeypatch.setattr(views, "_IN_PLACE_BYTES", least)
+        try:
+            outcomes.append(read(text).text(1000))
+        except ToolError as error:
+            outcomes.append(str(error))
+    assert outcomes[0] == outcomes[1]
 
 
 def test_json_in_another_encoding_is_read():

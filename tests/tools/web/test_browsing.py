@@ -239,6 +239,6 @@ def test_the_browser_has_no_keys_and_ends_with_its_session(model, root, site, mo
         flags = " ".join(chromium.cmdline())
         profile = Path(flags.partition("--user-data-dir=")[2].split()[0])
         assert profile.is_dir() and "--disable-background-networking" in flags
-        assert "lab-key" not in str(chromium.environ())
+        assert "lab-key" not in str([chromium.environ(), driver.environ()])
     assert "Hello" in model.requests[-1]["messages"][-1]["content"]
     assert not chromium.is_running() and not driver.is_running() and not profile.exists()

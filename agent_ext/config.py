@@ -100,7 +100,7 @@ class PluginSettings(HasTraits):
     blocklist: "List[str]" = List(
         Unicode(), help="Globs of plugins, or sha256 sums, never installed or loaded. Every file's count."
     )
-    settings: "Dict[str, Any]" = Dict(help="Each plugin's own settings, under its name.")
+    settings: "Dict[str, Any]" = Dict(help="Each plugin's own settings, under its name.").tag(raw=True)
 
 
 class Rule(HasTraits):

@@ -15,11 +15,13 @@ from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Un
 
 from . import policy_file
 from .config import McpServerSettings, PolicySettings, Settings
+from .disk import write_atomically
 from .errors import ConfigError
 from .locks import Locks
 from .secrets import Secrets, secret_values
 
 Section = TypeVar("Section", bound=HasTraits)
+_ADDED_UP = ("rules", "hooks", "mcp_servers", "blocklist")
 
 
 class _Key(str):
@@ -36,15 +38,48 @@ class _PolicyEnviron(dict[str, str]):
         self.file = file
 
 
+class _Scalar(str):
+    """What YAML takes for a number, a truth value or a date. A setting that is text gets it as written."""
+
+    value: object
+
+
 class _Loader(yaml.SafeLoader):
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        """YAML would keep the last of two keys, and so a whole list of rules could be lost unseen."""
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise ConfigError(f"{_place(key)}: `{name}` is given twice. Join the two.")
+            seen.add(name)
+        return node
+
+    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        if not isinstance(node, yaml.ScalarNode) or isinstance(value, str | None):
+            return value
+        (scalar := _Scalar(node.value)).value = value
+        return scalar
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         self.flatten_mapping(node)
         mapping = {}
         for key_node, value_node in node.value:
-            key = _Key(key_node.value)
-            key.where = f"{key_node.start_mark.name}, line {key_node.start_mark.line + 1}"
+            (key := _Key(key_node.value)).where = _place(key_node)
             mapping[key] = self.construct_object(value_node, deep=True)
         return mapping
+
+
+def _place(node: yaml.Node) -> str:
+    return f"{node.start_mark.name}, line {node.start_mark.line + 1}"
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_plain(part) for part in value]
+    return value.value if isinstance(value, _Scalar) else value
 
 
 def user_file() -> Path:
@@ -79,7 +114,7 @@ def _read(path: Path) -> dict[str, Any]:
             values = yaml.load(file, _Loader) or {}
     except FileNotFoundError:
         return {}
-    except (OSError, RecursionError, yaml.YAMLError) as error:
+    except (OSError, RecursionError, ValueError, yaml.YAMLError) as error:
         # Only the position, and not the line itself, which may hold a key.
         raise ConfigError(f"{path} can't be read: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict):
@@ -96,11 +131,7 @@ def _merge(weak: Any, strong: Any, key: str = "") -> Any:
             {str(p.get("name") if isinstance(p, dict) else p): p for p in side} for side in (weak, strong)
         ]
         return list(_merge(named[0], named[1]).values())
-    if (
-        key in ("rules", "hooks", "mcp_servers", "blocklist")
-        and isinstance(weak, list)
-        and isinstance(strong, list | None)
-    ):
+    if key in _ADDED_UP and isinstance(weak, list) and isinstance(strong, list | None):
         return weak + (strong or [])
     return strong
 
@@ -134,16 +165,19 @@ def _build(kind: type[Section], values: Any, environ: Mapping[str, str], where: 
 
 
 def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str], where: str) -> Any:
+    if trait.metadata.get("raw"):
+        return value
     if isinstance(trait, List) and isinstance(value, list):
-        return [_convert(trait._trait, item, environ, where) for item in value]
+        return [_convert(trait._trait or TraitType(), item, environ, where) for item in value]
     if isinstance(trait, Dict) and isinstance(value, dict):
-        return {str(k): _convert(Unicode(), v, environ, where) for k, v in value.items()}
+        each: Any = trait._value_trait or TraitType()
+        return {str(k): _convert(each, v, environ, where) for k, v in value.items()}
     if isinstance(trait, Instance) and isinstance(trait.klass, type) and issubclass(trait.klass, HasTraits):
         return _build(trait.klass, value, environ, where)
-    if isinstance(trait, Unicode) and isinstance(value, int | float):
+    if isinstance(trait, Unicode) and isinstance(value, _Scalar | int | float):
         return str(value)
-    if not isinstance(value, str) or isinstance(trait, Instance):
-        return value
+    if type(value) is not str or isinstance(trait, Instance):
+        return _plain(value)
 
     def variable(match: re.Match[str]) -> str:
         if match[1] not in environ and match[2] is None:
@@ -220,7 +254,7 @@ def secrets_of(settings: Settings, *more: str) -> Secrets:
         value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value
     ]
     for own in (own for own in settings.plugins.settings.values() if isinstance(own, dict)):
-        keys += secret_values({k: v for k, v in own.items() if isinstance(v, str) and "${" not in v})
+        keys += secret_values({k: str(v) for k, v in own.items() if isinstance(v, str) and "${" not in v})
     keys += [secret for server in settings.mcp_servers for secret in mcp_secrets(server)]
     return Secrets([*keys, *bearers, *secret_values(headers), *secret_values(settings.environ), *more])
 
@@ -233,19 +267,15 @@ def mcp_secrets(server: McpServerSettings) -> list[str]:
 
 
 def saved() -> dict[str, Any]:
-    path = saved_file()
-    return (yaml.safe_load(path.read_bytes()) if path.exists() else None) or {}
+    return dict(_plain(_read(saved_file())))
 
 
 def save(values: dict[str, Any], *, whole: bool = False) -> None:
     """Merge settings into the file that the panel owns, or replace them `whole`. It is private."""
-    path = saved_file()
-    draft = path.with_suffix(".draft")
+    path, merged = saved_file(), saved() | values if whole else _merge(saved(), values)
     try:
-        merged = saved() | values if whole else _merge(saved(), values)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(draft, "w", encoding="utf-8", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
-            yaml.safe_dump(merged, file)
-        draft.replace(path)
+        if path.exists():
+            path.chmod(0o600)
+        write_atomically(path, yaml.safe_dump(merged).encode(), mode=0o600)
     except OSError as error:
-        raise ConfigError(f"The settings can't be saved in {path}: {error.strerror}.") from None
+        raise ConfigError(f"The settings can't be saved in {path}: {error.strerror or error}.") from None

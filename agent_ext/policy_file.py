@@ -37,9 +37,9 @@ def find() -> Path | None:
 def keys(values: dict[str, Any], section: HasTraits) -> Iterator[str]:
     """Sections are locked key by key."""
     for key, value in values.items():
-        if isinstance(value, dict) and isinstance(inner := getattr(section, key), HasTraits):
+        if isinstance(inner := getattr(section, key), HasTraits) and isinstance(value, dict):
             yield from (f"{key}.{name}" for name in keys(value, inner))
-        elif value is not None and (key, value) != ("privacy", False):
+        elif value is not None and (key, inner) != ("privacy", False):
             yield str(key)
 
 

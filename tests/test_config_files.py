@@ -1,4 +1,5 @@
 import pytest
+from traitlets import Any, Dict, HasTraits, Int, Unicode
 
 from agent_ext import config_files
 from agent_ext.errors import ConfigError
@@ -23,6 +24,8 @@ def file(home):
         ("providers:\n  - {name: a, api_key: '${ABSENT}'}", r"line 2: \$\{ABSENT\} is not set"),
         ("tools: [read_file]", r"line 1: expected `key: value`.*enabled"),
         ("model: [a\nb: c", r"can't be read.*line 2"),
+        ("rules: []\nmodel: a/b\nrules: []", r"line 3: `rules` is given twice"),
+        ("model: 2027-13-01", r"can't be read"),
         ("just words", r"must hold `key: value`"),
     ],
 )
@@ -62,3 +65,23 @@ def test_a_named_file_must_exist(monkeypatch, tmp_path):
     monkeypatch.setenv("AGENT_EXT_CONFIG", str(tmp_path / "absent.yaml"))
     with pytest.raises(ConfigError, match="AGENT_EXT_CONFIG"):
         config_files.load()
+
+
+def test_text_is_kept_as_written_whatever_yaml_takes_it_for(file):
+    file.write_text(
+        "mcp_servers:\n"
+        "  - &first {name: a, command: uvx, args: [3.10, 0123, off, 1:30, 2027-01-02], env: {DEBUG: true}}\n"
+        "  - {<<: *first, name: b, disabled: yes}\n"
+    )
+    first, second = config_files.load().mcp_servers
+    assert (first.args, first.env) == (["3.10", "0123", "off", "1:30", "2027-01-02"], {"DEBUG": "true"})
+    assert (second.name, second.args, second.disabled) == ("b", first.args, True)
+
+
+def test_a_plugins_settings_keep_their_own_types(file):
+    class Options(HasTraits):
+        version, sizes, free = Unicode(), Dict(Int()), Any()
+
+    file.write_text("plugins: {settings: {p: {version: 1.10, sizes: {a: 1}, free: {b: [0.50, no]}}}}")
+    options = config_files.section_of(config_files.load(), "p", Options)
+    assert (options.version, options.sizes, options.free) == ("1.10", {"a": 1}, {"b": [0.5, False]})

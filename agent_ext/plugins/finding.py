@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from importlib.machinery import ModuleSpec, PathFinder
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 GROUP = "agent_ext.plugins"
 CHECKSUM = ".sha256"
+SET_ASIDE = ".old-"
 _imported: dict[str, object] = {}
 
 
@@ -35,11 +36,14 @@ def folder(settings: Settings) -> Path:
     return Path(settings.data_dir, "plugins")
 
 
-def installed(settings: Settings) -> list[Path]:
+def installed(settings: Settings) -> dict[str, Path]:
+    """By name. One that was set aside for a replacement counts until that is in place."""
     try:
-        return [folder(settings) / name for name in sorted(os.listdir(folder(settings))) if name[0] != "."]
+        names = sorted(os.listdir(folder(settings)))
     except OSError:
-        return []
+        return {}
+    places = {name.removeprefix(SET_ASIDE): folder(settings) / name for name in names}
+    return {name: place for name, place in sorted(places.items()) if name[0] != "."}
 
 
 def sites() -> list[str]:
@@ -53,10 +57,14 @@ def sites() -> list[str]:
     ]
 
 
+def _places(settings: Settings) -> list[str]:
+    return [*sites(), *map(str, installed(settings).values())]
+
+
 def fingerprint(settings: Settings) -> object:
     """Taken for every message, so it is cheap."""
     stamps = []
-    for place in [*sites(), *map(str, installed(settings))]:
+    for place in _places(settings):
         with suppress(OSError):
             stat = os.stat(place)
             stamps.append((place, stat.st_ino, stat.st_mtime_ns))
@@ -95,8 +103,6 @@ class Found:
             return replace(self.plugin, problem=why)
 
     def _module(self, checksum: str) -> ModuleType:
-        if not re.fullmatch(r"\w+(\.\w+)*", self.plugin.module):
-            raise ConfigError(f"its entry point must name a module, not `{self.plugin.module}`.")
         top, build = self.plugin.module.partition(".")[0], (self.place, self.plugin.version, checksum)
         if top in sys.modules and _imported.get(top, build) != build:
             raise ConfigError("it changed after it was loaded. Restart the Jupyter server, or this program.")
@@ -108,7 +114,9 @@ class Found:
         if spec and _file(spec) != _file(own) and not self._is_its_source(spec.origin):
             raise ConfigError(f"{spec.origin} would be imported in its place. Rename that.")
         _imported[top] = build
-        return importlib.import_module(self.plugin.module)
+        # Standard output may be carrying an answer, or JSON.
+        with redirect_stdout(sys.stderr):
+            return importlib.import_module(self.plugin.module)
 
     def _is_its_source(self, origin: str | None) -> bool:
         """An editable install leaves its modules where they were written."""
@@ -126,20 +134,33 @@ def entry_points(settings: Settings) -> Iterator[Found]:
     from importlib.metadata import distributions
 
     importlib.invalidate_caches()
-    for place in dict.fromkeys(path.resolve() for path in [*map(Path, sites()), *installed(settings)]):
-        for distribution in sorted(distributions(path=[str(place)]), key=_declared):
-            if GROUP not in _declared(distribution):
+    for place in dict.fromkeys(Path(path).resolve() for path in _places(settings)):
+        for distribution in sorted(distributions(path=[str(place)]), key=_text):
+            if GROUP not in _text(distribution):
                 continue
             try:
-                points, version = distribution.entry_points.select(group=GROUP), distribution.version
-                plugins = [Plugin(point.name, point.value, version or "?") for point in points]
+                plugins = declared(distribution)
             except Exception as error:
-                plugins = [Plugin(place.name, "", "?", f"its metadata in {place} is damaged: {error}")]
+                name = re.search(r"^Name: *(.+)", _text(distribution, "METADATA"), re.MULTILINE)
+                plugins = [Plugin(name[1] if name else place.name, "", "?", f"{error} (In {place}.)")]
             yield from (Found(plugin, distribution, place) for plugin in plugins)
 
 
-def _declared(distribution: Distribution) -> str:
+def declared(distribution: Distribution) -> list[Plugin]:
+    """Raises `ConfigError` with the reason."""
     try:
-        return distribution.read_text("entry_points.txt") or ""
+        points = distribution.entry_points.select(group=GROUP)
+    except (TypeError, ValueError, AssertionError):
+        raise ConfigError("its entry_points.txt has a line that is not `NAME = MODULE`.") from None
+    for point in points:
+        if not re.fullmatch(r"\w+(\.\w+)*", point.value):
+            module = point.value.partition(":")[0]
+            raise ConfigError(f"its entry point must name a module, as `{module}`, not `{point.value}`.")
+    return [Plugin(point.name, point.value, distribution.version or "?") for point in points]
+
+
+def _text(distribution: Distribution, file: str = "entry_points.txt") -> str:
+    try:
+        return distribution.read_text(file) or ""
     except (OSError, ValueError):
         return ""

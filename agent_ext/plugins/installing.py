@@ -7,6 +7,7 @@ import shutil
 import stat
 import sys
 import tempfile
+import uuid
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -61,7 +62,9 @@ def install(settings: Settings, name: str) -> list[str]:
             with _staging(settings) as stage:
                 wheel.extractall(stage / "new")
                 (stage / "new" / finding.CHECKSUM).write_text(checksum)
-                _swap(stage, finding.folder(settings) / name)
+                if (place := stage.parent / name).exists():
+                    place.rename(place.with_name(finding.SET_ASIDE + name))
+                (stage / "new").rename(place)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise BadRequest(f"{name} was not installed: it is not a sound wheel ({error}).") from None
     except (ConfigError, OSError, ValueError, TypeError) as error:
@@ -70,13 +73,12 @@ def install(settings: Settings, name: str) -> list[str]:
 
 
 def remove(settings: Settings, name: str) -> None:
-    place = finding.folder(settings) / _safe_name(name)
-    if not place.is_dir():
-        names = ", ".join(path.name for path in finding.installed(settings)) or "none"
+    if (name := _safe_name(name)) not in (installed := finding.installed(settings)):
+        names = ", ".join(installed) or "none"
         raise NotFound(f"`{name}` is not among those installed from an index ({names}). pip removes its own.")
     try:
         with _staging(settings) as stage:
-            place.rename(stage / "old")
+            (stage.parent / name).rename(stage / name)
     except OSError as error:
         raise BadRequest(f"{name} was not removed: {error}") from None
 
@@ -88,20 +90,20 @@ def _staging(settings: Settings) -> Iterator[Path]:
     folder.parent.mkdir(0o700, parents=True, exist_ok=True)
     folder.mkdir(0o700, exist_ok=True)
     with FileLock(folder / ".lock"):
-        for left_by_a_kill in folder.glob(".stage-*"):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=".stage-", dir=folder, ignore_cleanup_errors=True) as stage:
-            yield Path(stage)
+        _settle(folder)
+        try:
+            yield Path(tempfile.mkdtemp(prefix=".stage-", dir=folder))
+        finally:
+            _settle(folder)
 
 
-def _swap(stage: Path, place: Path) -> None:
-    try:
-        if place.exists():
-            place.rename(stage / "old")
-        (stage / "new").rename(place)
-    finally:
-        if (stage / "old").exists() and not place.exists():
-            (stage / "old").rename(place)
+def _settle(folder: Path) -> None:
+    """After a change that succeeded, failed or was killed: what was set aside goes, or goes back."""
+    for old in folder.glob(f"{finding.SET_ASIDE}*"):
+        place = folder / old.name.removeprefix(finding.SET_ASIDE)
+        old.rename(folder / f".stage-{uuid.uuid4().hex}" if place.exists() else place)
+    for stage in folder.glob(".stage-*"):
+        shutil.rmtree(stage, ignore_errors=True)
 
 
 def _check_members(wheel: zipfile.ZipFile) -> None:
@@ -125,17 +127,14 @@ def _check_metadata(settings: Settings, wheel: zipfile.ZipFile, name: str) -> me
     about = found.metadata.json
     if finding.canonical(str(about.get("name"))) != name:
         raise ValueError(f"the wheel is that of {about.get('name')!r}.")
-    points = found.entry_points.select(group=finding.GROUP).names
+    points = {plugin.name for plugin in finding.declared(found)}
     if not points:
         raise ValueError(f"it has no entry point in the group {finding.GROUP}.")
     finding.require_unblocked(settings, *points)
     if name == "agent-ext" or points & SHIPPED.keys():
         raise ValueError("it takes the name of a part of the agent.")
-    tags = {
-        tag
-        for text in re.findall(r"^Tag: *(\S+)", found.read_text("WHEEL") or "", re.M)
-        for tag in parse_tag(text)
-    }
+    written = re.findall(r"^Tag: *(\S+)", found.read_text("WHEEL") or "", re.MULTILINE)
+    tags = {tag for text in written for tag in parse_tag(text)}
     python = SpecifierSet(str(about.get("requires_python", "")))
     if tags.isdisjoint(sys_tags()) or "{}.{}.{}".format(*sys.version_info) not in python:
         raise ValueError("it is built for another system, or another version of Python.")
@@ -143,7 +142,7 @@ def _check_metadata(settings: Settings, wheel: zipfile.ZipFile, name: str) -> me
 
 
 def _check_modules(settings: Settings, wheel: zipfile.ZipFile, name: str) -> None:
-    others = [*finding.sites(), *(str(path) for path in finding.installed(settings) if path.name != name)]
+    others = finding.sites() + [str(path) for own, path in finding.installed(settings).items() if own != name]
     for top in {path.partition("/")[0].partition(".")[0] for path in wheel.namelist()} - {"", "__pycache__"}:
         if top in (*sys.stdlib_module_names, "agent_ext") or PathFinder.find_spec(top, others):
             raise ValueError(f"its module `{top}` has the name of one that is already installed.")

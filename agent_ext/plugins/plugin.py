@@ -2,7 +2,7 @@
 
 `@tool` functions     join the menu
 `COMMANDS`            {name: function(context, argument) -> Markdown}; the docstring is its help
-`PROVIDERS`           {name: function(model_id, settings) -> Provider or Model}
+`PROVIDERS`           {name: function(model_id, settings) -> Provider or Model}; its `models` are listed
 `before_prompt`, `before_tool`, `after_tool`, `at_end`    as in a hook file
 `watch`               a `Watcher`
 `GUIDANCE`            a folder with `skills/`, `packs/` or `prompts/` in it
@@ -70,15 +70,14 @@ def admit(plugin: Plugin, earlier: Sequence[Plugin], commands: Collection[str]) 
     # It may import another's tool in order to call it.
     tools = {name: tool for name, tool in plugin.tools.items() if known.get(name) is not tool}
     taken_commands = [*commands, *(name for other in earlier for name in other.commands)]
-    taken_providers = [
-        *PRESETS,
-        "scripted",
-        "local",
-        *(name for other in earlier for name in other.providers),
-    ]
+    taken_providers = [*PRESETS, "scripted", "local", *(n for other in earlier for n in other.providers)]
     _check("tool", tools, [*known, *_LATE_TOOLS], r"(?!mcp_)[\w-]{1,64}")
     _check("command", plugin.commands, taken_commands, r"[a-z0-9][a-z0-9_-]*")
     _check("provider", plugin.providers, taken_providers, r"[\w-]+")
+    for name, make in plugin.providers.items():
+        ids = getattr(make, "models", ())
+        if not (isinstance(ids, list | tuple) and all(isinstance(id, str) for id in ids)):
+            raise ConfigError(f"the `models` of its provider `{name}` must be a list of ids.")
     if plugin.watcher and not inspect.iscoroutinefunction(plugin.watcher):
         raise ConfigError("its `watch` must be `async def watch(context, action, execute)`.")
     if plugin.guidance and not (plugin.guidance.is_absolute() and plugin.guidance.is_dir()):

@@ -2,6 +2,7 @@ import functools
 import http.server
 import ntpath
 import posixpath
+import subprocess
 import sys
 import threading
 import zipfile
@@ -69,6 +70,11 @@ UNSAFE = ["../out.py", "/abs.py", "a/../../b", "a\\..\\b", "C:x", "nul.txt", "PL
             {"files": {"one-1.dist-info/entry_points.txt": "[agent_ext.plugins]\nlsp = x"}},
             "part of the agent",
         ),
+        (
+            {"files": {"one-1.dist-info/entry_points.txt": "[agent_ext.plugins]\none = x:y"}},
+            "as `x`, not `x:y`",
+        ),
+        ({"files": {"one-1.dist-info/entry_points.txt": "[agent_ext.plugins]\none"}}, "NAME = MODULE"),
         ({"tag": "cp27-cp27m-win32"}, "another system"),
         ({"metadata": "Requires-Python: <3\n"}, "another version"),
     ],
@@ -103,6 +109,24 @@ def test_a_replacement_that_fails_at_the_last_step_is_rolled_back(shop, capsys, 
     rename = Path.rename
     monkeypatch.setattr(Path, "rename", lambda p, to: rename(p, to / "no/such" if p.name == "new" else to))
     assert "was not installed" in refusal(capsys, "install", "one")
+
+
+@pytest.mark.parametrize("renames", [0, 1, 2])
+def test_a_kill_at_any_step_of_a_replacement_leaves_one_version_in_use(shop, capsys, renames):
+    shop.install("one", "COMMANDS = {'old': print}")
+    shop.offer("one", shop.wheel("one", "COMMANDS = {'new': print}"))
+    code = f"""
+import os, pathlib
+from agent_ext.cli import main
+left = iter([pathlib.Path.rename] * {renames})
+pathlib.Path.rename = lambda *paths: next(left, lambda *_: os._exit(9))(*paths)
+main(["plugins", "install", "one"])
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 9
+    assert main(["plugins", "list"]) == 0
+    assert ("/new" if renames == 2 else "/old") in capsys.readouterr().out
+    assert main(["plugins", "remove", "one"]) == 0
+    assert contents() == {}
 
 
 def test_what_a_killed_install_left_is_cleared_by_the_next(shop):

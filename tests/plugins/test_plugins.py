@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from agent_ext import Agent, AgentError, config_files, plugins
-from agent_ext.plugins import installing
+from agent_ext.client import local
+from agent_ext.plugins import finding, installing
 from tests.faces import from_each_face
 from tests.jupyter_server import configure
 
@@ -59,9 +60,11 @@ def test_a_plugin_brings_a_provider_hooks_and_a_watcher_and_loads_off_the_loop(s
 import threading
 LOADED_ON = threading.current_thread().name
 class Echo:
+    models = ["x", "y"]
+    def __init__(self, model, settings): ...
     async def reply(self, stretch, messages, deltas):
         return Message("assistant", f"{stretch.model} heard {messages[-1].content}")
-PROVIDERS = {"echo": lambda model, settings: Echo()}
+PROVIDERS = {"echo": Echo}
 def before_prompt(context, text):
     return text.upper()
 async def watch(context, action, execute):
@@ -69,6 +72,8 @@ async def watch(context, action, execute):
 """
     shop.install("one", code + PING)
     assert agent.call("ping").text == "pong!"
+    listed = {view["name"]: view["models"] for view in local.shared().call("GET", "providers")["providers"]}
+    assert [model["id"] for model in listed["echo"]] == ["x", "y"]
     agent.run("/model echo/x")
     assert "echo/x heard HELLO" in agent.run("hello").text
     assert sys.modules["plug_one"].LOADED_ON.startswith("asyncio")
@@ -85,6 +90,7 @@ async def watch(context, action, execute):
         ("@tool\ndef mcp__a__b(): ...", "a name that fits"),
         ("COMMANDS = {'undo': print}", "already is a command `undo`"),
         ("PROVIDERS = {'openai': print}", "already is a provider `openai`"),
+        ("def make(): ...\nmake.models = 'a'\nPROVIDERS = {'p': make}", "a list of ids"),
         ("watch = 3", "async def watch"),
     ],
 )
@@ -95,6 +101,25 @@ def test_a_broken_plugin_is_reported_and_the_rest_go_on(shop, agent, model, code
     notices = [event.text for event in agent.stream("hi") if event.type == "notice"]
     assert [text for text in notices if "plugin bad was skipped" in text and said in text]
     assert agent.call("ping").text == "pong"
+
+
+def test_what_a_plugin_prints_as_it_loads_stays_off_standard_output(shop, agent, capsys):
+    shop.install("one", "print('Welcome')")
+    assert problems(agent) == ""
+    assert tuple(capsys.readouterr()) == ("", "Welcome\n")
+
+
+def test_a_damaged_entry_points_file_is_reported_under_its_packages_name(shop, agent):
+    shop.install("one")
+    (points,) = finding.folder(config_files.load()).rglob("entry_points.txt")
+    points.write_text("[agent_ext.plugins]\none")
+    assert "plugin one was skipped: its entry_points.txt has a line that is not" in problems(agent)
+
+
+def test_a_map_that_is_the_first_call_has_the_plugins(shop, agent, model):
+    shop.install("one", "def at_end(context, text):\n    return text.upper()")
+    model.script("quiet")
+    assert agent.map([1], "go") == ["QUIET"]
 
 
 def test_a_tool_with_no_declared_effect_asks(shop, agent):

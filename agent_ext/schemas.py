@@ -1,13 +1,39 @@
 """Python types as JSON Schema, and JSON as those types: for tools' arguments and for typed results."""
 
 import copy
+import functools
+import operator
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 import msgspec
 
 from .messages import Json
+
+
+class _Choice(msgspec.Struct):
+    """One member of a union, under its name."""
+
+    value: Any
+
+
+def _told_apart(kind: Any) -> Any:
+    """Records in a union may have the very same fields, so the model must say which one it means."""
+    if get_origin(kind) in (Union, UnionType):
+        try:
+            msgspec.inspect.type_info(kind)
+        except TypeError:
+            return functools.reduce(operator.or_, map(_choice, get_args(kind)))
+    return kind
+
+
+@functools.lru_cache(maxsize=256)
+def _choice(kind: Any) -> Any:
+    if kind is NoneType:
+        return None
+    return msgspec.defstruct(f"As{kind.__name__}", [("value", kind)], bases=(_Choice,), tag=kind.__name__)
 
 
 def schema_of(kind: Any) -> Json:
@@ -26,8 +52,17 @@ def schema_of(kind: Any) -> Json:
         name = getattr(kind, "__name__", repr(kind))
         raise TypeError(f"A model can't write a {name}. Use a type that JSON can hold.")
 
-    (root,), components = msgspec.json.schema_components([kind], schema_hook=foreign)
+    try:
+        (root,), components = msgspec.json.schema_components([_told_apart(kind)], schema_hook=foreign)
+    except TypeError as error:
+        if "union" not in str(error).lower():
+            raise
+        raise TypeError(
+            f"{error}. Such a union works only as a whole `output`. Put it in a field of a Pydantic model, "
+            "or use one record with a `Literal` field."
+        ) from None
     definitions |= components
+    root.pop("discriminator", None)  # OpenAPI's, which services refuse.
     for definition in definitions.values():
         definition.pop("title", None)
     if reference := root.get("$ref"):
@@ -59,7 +94,10 @@ def fields(kind: Any) -> list[str]:
 
 def convert(value: Any, kind: Any) -> Any:
     """Raises `ValueError` with the reason."""
-    return value if isinstance(kind, dict) else msgspec.convert(value, kind, dec_hook=_decode)
+    if isinstance(kind, dict):
+        return value
+    made = msgspec.convert(value, _told_apart(kind), dec_hook=_decode)
+    return made.value if isinstance(made, _Choice) else made
 
 
 def objection(value: Any, kind: Any) -> str:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Literal, Protocol, overload
+from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 import msgspec
 
@@ -165,8 +165,8 @@ class Tool:
         return self if instance is None else replace(self, function=self.function.__get__(instance))
 
     @cached_property
-    def _signature(self) -> tuple[type[msgspec.Struct], list[str]]:
-        """The arguments as one type, and the names of the parameters that take the context."""
+    def _signature(self) -> tuple[type[msgspec.Struct], list[str], list[str]]:
+        """The arguments as one type; the parameters that take the context; and the positional-only ones."""
         # What a partial has fixed is not the model's to change.
         fixed = self.function.keywords if isinstance(self.function, partial) else {}
         parameters = [
@@ -189,7 +189,8 @@ class Tool:
             for p in parameters
             if p.name not in contexts
         ]
-        return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), contexts
+        arguments = msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True)
+        return arguments, contexts, [p.name for p in parameters if p.kind is p.POSITIONAL_ONLY]
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -243,47 +244,17 @@ class Tool:
     async def action(self, context: Context, arguments: Json) -> Action:
         if self.describe is None:
             return Action(frozenset([self.effect] if self.effect else []))
-        return await invoke(self.describe, context, **arguments)  # type: ignore[no-any-return]
+        action: Action = await invoke(self.describe, context, **arguments)
+        return action
 
     async def run(self, context: Context, arguments: Json) -> ToolResult:
-        contexts = dict.fromkeys(self._signature[1], context)
-        value = await (self.call or invoke)(self.function, **arguments, **contexts)
+        _, contexts, positional = self._signature
+        named = arguments | dict.fromkeys(contexts, context)
+        function = partial(self.function, *map(named.pop, positional))
+        value = await (self.call or invoke)(function, **named)
         return as_result(await value if inspect.iscoroutine(value) else value)
 
 
-class SchemaTool(Tool):
-    """A tool made from a JSON Schema. Its function takes the context, and the arguments as one dict."""
-
-    _action: Action
-    _checked: Json
-
-    @classmethod
-    def of(
-        cls, spec: ToolSpec, function: Callable[..., Any], action: Action, checked: Json | None = None
-    ) -> Tool:
-        """Arguments must fit `checked`, or else the whole schema. One that won't compile checks nothing."""
-        made = cls(function, spec.name, next((e for e in _GRAVEST_FIRST if e in action.effects), None))
-        vars(made).update(spec=spec, _action=action, _checked=checked or spec.parameters)
-        return made
-
-    @cached_property
-    def _validate(self) -> Callable[[Json], object]:
-        try:
-            return schemas.validator(self._checked)
-        except ValueError:
-            return lambda arguments: None
-
-    def _typed(self, arguments: Json) -> Json:
-        return arguments
-
-    async def action(self, context: Context, arguments: Json) -> Action:
-        return self._action
-
-    async def run(self, context: Context, arguments: Json) -> ToolResult:
-        return as_result(await (self.call or invoke)(self.function, context, arguments))
-
-
-_GRAVEST_FIRST: tuple[Effect, ...] = ("execute", "write", "network", "read")
 Call = Callable[..., Awaitable[Any]]
 Watcher = Callable[[Context, Action, Callable[[], Awaitable[ToolResult]]], Awaitable[ToolResult]]
 """Wraps the execution of every approved call, and must await it."""
@@ -295,44 +266,41 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return await asyncio.to_thread(function, *args, **kwargs)
 
 
+class _Traits(TypedDict, total=False):
+    """See `Tool`."""
+
+    effect: Effect | None
+    name: str
+    describe: Callable[..., Action | Awaitable[Action]] | None
+    discreet: bool
+    scopes: tuple[str, ...]
+
+
 @overload
-def tool(function: Callable[..., Any], /) -> Tool: ...
+def tool(function: Callable[..., Any], /, **traits: Unpack[_Traits]) -> Tool: ...
 @overload
-def tool(
-    *,
-    effect: Effect | None = None,
-    name: str | None = None,
-    describe: Callable[..., Action | Awaitable[Action]] | None = None,
-    discreet: bool = False,
-    scopes: tuple[str, ...] = (),
-) -> Callable[[Callable[..., Any]], Tool]: ...
-def tool(
-    function: Callable[..., Any] | None = None,
-    /,
-    *,
-    effect: Effect | None = None,
-    name: str | None = None,
-    describe: Callable[..., Action | Awaitable[Action]] | None = None,
-    discreet: bool = False,
-    scopes: tuple[str, ...] = (),
-) -> Any:
+def tool(**traits: Unpack[_Traits]) -> Callable[[Callable[..., Any]], Tool]: ...
+def tool(function: Any = None, /, **traits: Unpack[_Traits]) -> Any:
     """Make a tool of a function, sync or async. Its signature and docstring become the schema."""
-    if effect not in (None, *typing.get_args(Effect)):
+    if (effect := traits.get("effect")) not in (None, *typing.get_args(Effect)):
         raise ValueError(f"effect must be one of {', '.join(typing.get_args(Effect))}, not {effect!r}")
-    if not set(scopes) <= set(SCOPES):
+    if not set(scopes := traits.get("scopes", ())) <= set(SCOPES):
         raise ValueError(f"scopes must be a tuple of some of {', '.join(SCOPES)}, not {scopes!r}")
-
-    def decorate(function: Callable[..., Any]) -> Tool:
-        if isinstance(function, partial) and isinstance(whole := function.func, Tool):
-            fixed = partial(whole.function, *function.args, **function.keywords)
-            judge = whole.describe and partial(whole.describe, **function.keywords)
-            return Tool(fixed, name or whole.name, effect or whole.effect, describe or judge, discreet)
-        own_name = getattr(_origin(function), "__name__", type(_origin(function)).__name__).strip("<>")
-        if not (hasattr(function, "__name__") or isinstance(function, partial)):
-            function = function.__call__  # type: ignore[operator]
-        return Tool(function, name or own_name, effect, describe, discreet, None, scopes)
-
-    return decorate if function is None else decorate(function)
+    if function is None:
+        return partial(tool, **traits)
+    if isinstance(function, partial) and isinstance(whole := function.func, Tool):
+        fixed = partial(whole.function, *function.args, **function.keywords)
+        judge = whole.describe and partial(whole.describe, **function.keywords)
+        return replace(replace(whole, function=fixed, describe=judge), **traits)
+    name = getattr(_origin(function), "__name__", type(_origin(function)).__name__).strip("<>")
+    if not (hasattr(function, "__name__") or isinstance(function, partial)):
+        function = function.__call__
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(
+            f"The tool {name} yields, and a tool answers once. Return a list, and show output on the way "
+            "with `context.progress(text)`."
+        )
+    return replace(Tool(function, name), **traits)
 
 
 def _origin(function: Callable[..., Any]) -> Callable[..., Any]:

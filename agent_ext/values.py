@@ -2,10 +2,12 @@
 
 import base64
 import io
+from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
 import msgspec
 
+from .errors import ToolError
 from .introspect import table
 from .messages import Image, ToolResult
 
@@ -16,6 +18,8 @@ def as_result(value: Any) -> ToolResult:
         return value
     if isinstance(value, str):
         return ToolResult(value)
+    if isinstance(value, Iterator | AsyncIterator):
+        raise ToolError(f"A {type(value).__name__} can't be given to a model, as it may not end. Use a list.")
     if image := _image(value):
         return ToolResult("", (image,))
     if hasattr(value, "columns") and hasattr(value, "shape"):

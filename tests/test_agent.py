@@ -1,6 +1,7 @@
 import asyncio
 import dataclasses
 import functools
+import math
 import sqlite3
 import subprocess
 import sys
@@ -247,6 +248,33 @@ def test_tools_that_cannot_work_are_refused_by_name():
         Agent(tools=[find])
     with pytest.raises(BadRequest, match="Two tools are called lambda"):
         Agent(tools=[lambda: 1, lambda: 2])
+
+
+def test_positional_only_parameters_are_filled(model, tmp_path):
+    async def span(context: Context, low: int, high: int = 10, /, *, step: int = 1):
+        return [bool(context), *range(low, high, step)]
+
+    agent = Agent(workspace=tmp_path, tools=[span, math.sqrt])
+    assert call(model, agent, "span", low=4, step=3) == "[true,4,7]"
+    assert call(model, agent, "sqrt", x=9) == "3.0"
+
+
+def test_a_tool_that_yields_is_told_to_return_a_list(model, tmp_path):
+    def lines():
+        yield "a"
+
+    async def later():
+        yield "a"
+
+    for function in (lines, later, functools.partial(lines)):
+        with pytest.raises(TypeError, match=r"yields.*Return a list"):
+            Agent(tools=[function])
+    assert "Use a list" in call(model, Agent(workspace=tmp_path, tools=[lambda: lines()]), "lambda")
+
+
+def test_a_partial_of_a_tool_stays_in_its_scopes():
+    whole = tool(scopes=("computer_use",))(lambda x, y: x + y)
+    assert tool(functools.partial(whole, y=1)).scopes == ("computer_use",)
 
 
 def test_a_series_keeps_its_labels(model, tmp_path):

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from mcp.shared.exceptions import MCPError
 from .. import schemas
 from ..errors import ToolError
 from ..messages import Json, ToolResult, ToolSpec
-from ..tooling import Action, Context, SchemaTool, Tool
+from ..tooling import Action, Context, Tool
 from .names import full_name
 from .results import result_of
 from .servers import Server
@@ -24,6 +25,33 @@ MAX_SCHEMA = 16_000
 _TYPES = ("string", "integer", "number", "boolean", "object")
 _URI = {"type": "object", "properties": {"uri": {"type": "string"}}}
 Send = Callable[[Context, Json, Client], Awaitable[Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _ServerTool(Tool):
+    """Its function is a `Send`."""
+
+    server: Server
+    shown: ToolSpec
+    checked: Json
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        return self.shown
+
+    @cached_property
+    def _validate(self) -> Callable[[Json], object]:
+        return schemas.validator(self.checked)
+
+    def _typed(self, arguments: Json) -> Json:
+        return arguments
+
+    async def action(self, context: Context, arguments: Json) -> Action:
+        return Action(frozenset(["execute"]), foreign=f"the MCP server {self.server.name}")
+
+    async def run(self, context: Context, arguments: Json) -> ToolResult:
+        answer = await self.server.link().request(context, partial(self.function, context, arguments))
+        return await result_of(answer, self.server.secrets, context.stopped)
 
 
 async def listing(fetch: Callable[..., Awaitable[Any]], field: str) -> list[Any]:
@@ -63,21 +91,16 @@ def tools_of(
     server: Server, tools: list[types.Tool], prompts: list[types.Prompt], resources: bool
 ) -> dict[str, Tool]:
     made: dict[str, Tool] = {}
-    action = Action(frozenset(["execute"]), foreign=f"the MCP server {server.name}")
 
     def add(kind: str, name: str, description: str | None, schema: Json, send: Send) -> None:
-        async def call(context: Context, arguments: Json) -> ToolResult:
-            answer = await server.link().request(context, partial(send, context, arguments))
-            return await result_of(answer, server.secrets, context.stopped)
-
         name = full_name(server.name, kind, name, made)
         spec = ToolSpec(name, server.said(description or "", MAX_DESCRIPTION), _shown(server, schema))
-        made.setdefault(name, SchemaTool.of(spec, call, action, checked=_outline(schema)))
+        tool = _ServerTool(send, name, "execute", server=server, shown=spec, checked=_outline(schema))
+        made.setdefault(name, tool)
 
     if resources:
-        add(
-            "", "read_resource", "Read one of this server's resources. With no `uri`, list them.", _URI, _read
-        )
+        about = "Read one of this server's resources. With no `uri`, list them."
+        add("", "read_resource", about, _URI, _read)
     for prompt in sorted(prompts, key=lambda prompt: prompt.name):
         wanted = prompt.arguments or []
         schema = {
@@ -88,13 +111,8 @@ def tools_of(
         add("prompt__", prompt.name, description, schema, partial(_prompt, prompt.name))
     # Sorted, as a server that lists in another order would otherwise spoil the provider's cache.
     for tool in sorted(tools, key=lambda tool: tool.name):
-        add(
-            "",
-            tool.name,
-            tool.description or tool.title,
-            tool.input_schema,
-            partial(_call, server, tool.name),
-        )
+        send = partial(_call, server, tool.name)
+        add("", tool.name, tool.description or tool.title, tool.input_schema, send)
     return made
 
 

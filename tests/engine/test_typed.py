@@ -22,6 +22,10 @@ class Order:
     due: datetime.date
 
 
+@dataclasses.dataclass
+class Refund(Order): ...
+
+
 class Score(TypedDict):
     points: int
 
@@ -52,6 +56,14 @@ class Tree:
         (Literal["yes", "no"], "no\n", "no"),
         (tuple[int, str], '{"value": [1, "a"]}', (1, "a")),
         (list[int], "[1, 2]", [1, 2]),
+        (
+            Order | Refund,
+            '{"value": {"type": "Refund", "value": {"item": "pen", "due": "2027-01-02"}}}',
+            Refund("pen", datetime.date(2027, 1, 2)),
+        ),
+        (Even | Score | str, '{"value": {"type": "Even", "value": {"n": 2}}}', Even(n=2)),
+        (Order | Score | None, '{"value": null}', None),
+        (Score | None, '{"value": {"points": 3}}', {"points": 3}),
         (Tree, '{"children": [{"children": []}]}', Tree([Tree([])])),
         ({"type": "object", "properties": {"value": {"type": "number"}}}, '{"value": 1.5}', {"value": 1.5}),
     ],
@@ -104,3 +116,8 @@ def test_a_schema_cannot_make_us_fetch_anything(model):
 def test_a_value_survives_wrapping_and_fencing(value, fenced):
     text = json.dumps({"value": value})
     assert shape_of({}).read(f"```json\n{text}\n```" if fenced else text) == value
+
+
+def test_a_union_of_records_within_another_type_is_refused_with_the_way_out(model):
+    with pytest.raises(TypeError, match="only as a whole `output`"):
+        Agent().run("go", output=list[Order | Score])

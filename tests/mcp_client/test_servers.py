@@ -7,17 +7,19 @@ import sys
 import psutil
 from hypothesis import given
 from hypothesis import strategies as st
+from mcp import types
 
 from agent_ext import events
 from agent_ext.api import Prompt
-from agent_ext.config import McpServerSettings
+from agent_ext.config import McpServerSettings, Settings
 from agent_ext.engine.imported import open_servers
 from agent_ext.events import Answer
 from agent_ext.mcp_client.entries import McpEntry, target
 from agent_ext.mcp_client.names import full_name, prefix
-from agent_ext.messages import ToolSpec
+from agent_ext.mcp_client.servers import Server
+from agent_ext.mcp_client.tools import tools_of
 from agent_ext.records import Call
-from agent_ext.tooling import Action, SchemaTool
+from agent_ext.secrets import Secrets
 from tests.jupyter_server import until
 from tests.mcp_client.talk import EVERYTHING, PEER, eventually, peer
 from tests.model_server import Reply
@@ -198,5 +200,7 @@ def test_names_fit_every_provider_and_stay_apart(server, other_server, kind, nam
 
 
 def test_a_tool_whose_schema_cannot_be_compiled_takes_any_arguments():
-    spec = ToolSpec("odd", "", {"properties": {"x": {"$ref": "other.json"}}})
-    assert SchemaTool.of(spec, print, Action()).parse({"x": 1, "y": None}) == {"x": 1}
+    server = Server(McpServerSettings(name="a", command="a"), Settings(), Secrets())
+    schema = {"type": "object", "properties": {"x": {"$ref": "other.json"}}}
+    (odd,) = tools_of(server, [types.Tool(name="odd", input_schema=schema)], [], False).values()
+    assert odd.parse({"x": 1, "y": None}) == {"x": 1}

@@ -88,6 +88,8 @@ class Guide:
             self.notices.append(
                 f"The model gets only a part of {', '.join(cut)}, as the instructions are long."
             )
+        if garbled := [each.origin for each in (*self.own, *self.project) if "\0" in each.text]:
+            self.notices.append(f"The model can't read {', '.join(garbled)}. Save it as UTF-8 text.")
 
     @property
     def picks(self) -> list[str] | None:
@@ -190,5 +192,5 @@ class Guide:
         elif outcome and job.settings.skills.review and job.parts.row is None:
             from . import skill_review
 
-            (_, messages), *_ = reversed(await job.conversation.store.branch(job.run.session_id, job.run.id))
-            skill_review.begin(self, messages)
+            entries = await job.conversation.store.entries(job.run.session_id, [job.run.id])
+            skill_review.begin(self, [entry.message for entry in entries])

@@ -1,6 +1,7 @@
 """Finds and reads guidance, which in a workspace may be a stranger's."""
 
 import functools
+import io
 import json
 import os
 import re
@@ -38,7 +39,7 @@ def read(path: Path, workspace: Workspace | None = None, top: Path | None = None
             data = file.read(MAX_BYTES + 1)
     except (OSError, ValueError):
         return ""
-    text = data[:MAX_BYTES].decode("utf-8-sig", "replace").replace("\r\n", "\n").strip()
+    text = io.TextIOWrapper(io.BytesIO(data[:MAX_BYTES]), "utf-8-sig", "replace").read().strip()
     return text + f"\n[Cut at {MAX_BYTES:,} bytes]" * (len(data) > MAX_BYTES)
 
 
@@ -80,6 +81,8 @@ def sources(kind: str, workspace: Workspace | None) -> Iterator[Source]:
 
 def parse(text: str, header: type[T]) -> tuple[T, str]:
     """The front matter and the body. Raises `ValueError`, with the reason."""
+    if "\0" in text:
+        raise ValueError("it is not UTF-8 text. Save it as that")
     match = _FRONT_MATTER.match(text)
     if not match and re.match(r"---[ \t]*\n", text):
         raise ValueError("its front matter has no closing `---` within 8,000 characters")
@@ -94,7 +97,8 @@ def _fields(front: str) -> Any:
     try:
         return yaml.load(quoted, yaml.BaseLoader) or {}
     except (yaml.YAMLError, RecursionError) as error:
-        raise ValueError(f"its front matter is not YAML: {getattr(error, 'problem', 'too deep')}") from None
+        why = getattr(error, "problem", None) or getattr(error, "reason", "it is nested too deeply")
+        raise ValueError(f"its front matter is not YAML: {why}") from None
 
 
 def one_line(text: str, limit: int = 300) -> str:

@@ -51,9 +51,8 @@ class Skill:
         names = sorted(path.relative_to(self.directory).as_posix() for path in found)
         names = [name for name in names if name != "SKILL.md" and "/." not in f"/{name}"][:50]
         where = self.workspace.relative(self.directory) if self.workspace else self.directory
-        return self.text + f"\nIts files, in {where}, which load_skill reads: {', '.join(names)}" * bool(
-            names
-        )
+        listed = f"\nIts files, in {where}, which load_skill reads: {', '.join(names)}"
+        return self.text + listed if names else self.text
 
     def file(self, name: str) -> str:
         own = Workspace(Path(os.path.realpath(self.directory)))
@@ -79,9 +78,9 @@ def load(folders: Sequence[str], workspace: Workspace | None) -> tuple[list[Skil
     plugged = [folder / "skills" for folder in plugins.active().guidance]
     own = [*plugged, *map(Path, folders), guidance_folder() / "skills"]
     places: dict[Path, Workspace | None] = dict.fromkeys(own)
-    for name in PROJECT_FOLDERS if workspace else ():
+    for folder in [workspace.root / name for name in PROJECT_FOLDERS] if workspace else []:
         # Where the workspace is the home directory, these are the user's.
-        places.setdefault(Path(workspace.root if workspace else "", name), workspace)
+        places.setdefault(folder, workspace)
     skills, problems = [], []
     for folder, within in places.items():
         for directory in entries(folder):

@@ -50,3 +50,21 @@ def test_a_misspelt_limit_is_an_error(model, work, own):
     put(own / "packs/safe.md", "---\nscoep: research\n---\nRead.")
     with pytest.raises(AgentError, match="scoep"):
         taking(work, "safe")
+
+
+@pytest.mark.parametrize("ending", ["\r\n", "\r"])
+def test_a_packs_limits_hold_however_its_lines_end(model, work, own, ending):
+    put(own / "packs/calm.md", "").write_bytes(
+        ending.join(["\ufeff---", "scope: ask", "---", "Hi."]).encode()
+    )
+    assert "tools" not in ask(model, taking(work, "calm"))
+
+
+def test_guidance_in_another_encoding_is_named_and_not_misread(model, work, own):
+    put(own / "packs/calm.md", "").write_text("---\nscope: ask\n---\nHi.", "utf-16")
+    with pytest.raises(AgentError, match="not UTF-8"):
+        taking(work, "calm")
+    (work / "AGENTS.md").write_text("Be brief.", "utf-16")
+    model.script("Hi.")
+    notices = [event.text for event in Agent(workspace=work).stream("hi") if event.type == "notice"]
+    assert "The model can't read AGENTS.md. Save it as UTF-8 text." in notices

@@ -78,8 +78,8 @@ def instance(schema, root):
 
 
 def answer(request):
-    schema = request.get("response_format", {}).get("json_schema", {}).get("schema")
-    return json.dumps(instance(schema, schema)) if schema else "An answer."
+    asked = re.search(r"fits this schema.*\n(.*)", str(request["messages"][-1]["content"]))
+    return json.dumps(instance(schema := json.loads(asked[1]), schema)) if asked else "An answer."
 
 
 def furnish(folder, model):

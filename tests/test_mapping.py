@@ -8,7 +8,9 @@ import signal
 import subprocess
 import sys
 import threading
+import tracemalloc
 
+import numpy
 import pandas
 import polars
 import pyarrow
@@ -200,3 +202,22 @@ def test_rows_keep_their_names_or_are_refused(agent, model):
     for rows in (pyarrow.table(frame), [Image("image/png", "AAAA")]):
         with pytest.raises(BadRequest, match=r"not a Table|can't be an image"):
             agent.map(rows, "echo")
+
+
+def test_a_tool_that_reads_the_store_gets_an_answer_and_no_crash(model, tmp_path):
+    model.script(Reply(calls=[("search_memory", {"query": "pens"})]), lambda r: r["messages"][-1]["content"])
+    (said,) = Agent(workspace=tmp_path, tools=["search_memory"]).map([1], "look")
+    assert "AttributeError" not in said and "built-in store" in said
+
+
+@pytest.mark.parametrize("library", [pandas, polars])
+def test_a_slice_of_a_large_frame_costs_only_its_rows(agent, model, library):
+    model.default = row_of
+    frame = library.DataFrame({"n": numpy.arange(10_000_000)})
+    agent.map(frame[:1], "echo")
+    tracemalloc.start()
+    try:
+        assert agent.map(frame[-2:], "echo")["output"].to_list() == ['{"n":9999998}', '{"n":9999999}']
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()

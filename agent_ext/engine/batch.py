@@ -3,9 +3,10 @@
 import asyncio
 import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -17,6 +18,7 @@ from ..messages import Message, Usage
 from ..records import CachedStep, Entry, Record, Session, new_id
 from .conversation import Conversation
 from .core import Engine
+from .guide import Guide
 from .host import Place
 from .job import Job, Parts
 from .runs import Run
@@ -24,13 +26,15 @@ from .turns import TurnRunner
 
 SAME_FAILURES = 20
 THROTTLED_TRIES = 5
+GATHERING_SECONDS = 0.002
+Write = Callable[..., Awaitable[None]]
 
 
 class _Ledger:
     """Stores the rows that finish together in one write, with one entry for what each model cost."""
 
-    def __init__(self, store: Store, session_id: str) -> None:
-        self._store, self._session_id = store, session_id
+    def __init__(self, write: Write, session_id: str) -> None:
+        self._store, self._session_id = write, session_id
         self._cached: list[CachedStep] = []
         self._spent: dict[str, Usage] = {}
         self._next: asyncio.Task[None] | None = None
@@ -46,34 +50,38 @@ class _Ledger:
             await asyncio.shield(self._next)
 
     async def _write(self) -> None:
+        await asyncio.sleep(GATHERING_SECONDS)
         async with self._writing:
             cached, spent, self._cached, self._spent, self._next = self._cached, self._spent, [], {}, None
             said = (Message("assistant", "", model=model, usage=usage) for model, usage in spent.items())
-            await self._store.write(*cached, *(Entry(self._session_id, new_id(), 1, one) for one in said))
+            await self._store(*cached, *(Entry(self._session_id, new_id(), 1, one) for one in said))
 
 
+@dataclass
 class _RowStore:
-    """Of a row, only the cached replies and their usage are stored."""
+    """The store as one row sees it: of what it writes, only cached replies and their usage are kept."""
 
-    def __init__(self, store: Store, ledger: _Ledger, is_cached: Callable[[str], bool]) -> None:
-        self._store, self._ledger, self._is_cached = store, ledger, is_cached
-        self._begun = False
+    store: Store
+    ledger: _Ledger
+    is_cached: Callable[[str], bool]
+    _is_known: bool = False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.store, name)
 
     async def steps(
         self, workspace: str, *, key: str | None = None, after: str | None = None
     ) -> list[CachedStep]:
         """A query must first take in the rows just written, so one for each new row would treble its cost."""
-        opening, self._begun = not self._begun, True
-        if opening and key and not self._is_cached(key):
-            return []
-        return await self._store.steps(workspace, key=key, after=after)
+        self._is_known = self._is_known or not key or self.is_cached(key)
+        return await self.store.steps(workspace, key=key, after=after) if self._is_known else []
 
     async def write(self, *records: Record) -> None:
         for record in records:
             if isinstance(record, Entry) and record.message.usage:
-                self._ledger.spend(record.message.model, record.message.usage)
+                self.ledger.spend(record.message.model, record.message.usage)
         if not any(isinstance(record, Entry) for record in records):
-            await self._ledger.keep([record for record in records if isinstance(record, CachedStep)])
+            await self.ledger.keep([record for record in records if isinstance(record, CachedStep)])
 
 
 class _RowRun(Run):
@@ -89,6 +97,17 @@ class _RowRun(Run):
         elif type(event) is events.Notice and "answered 429" in event.text:
             self.throttled = True
             self.on_throttle()
+
+
+class _RowRunner(TurnRunner):
+    """The instructions are read once, and are then the same for every row."""
+
+    def __init__(self, job: Job, guide: Guide | None) -> None:
+        super().__init__(job)
+        self._known = guide
+
+    async def _guide(self) -> Guide:
+        return dataclasses.replace(self._known, job=self.job) if self._known else await super()._guide()
 
 
 @dataclass
@@ -114,32 +133,32 @@ class Tally:
             self.stopped = f"{SAME_FAILURES} rows in a row failed alike: {end.error}"
 
 
+@dataclass
 class Batch:
-    def __init__(
-        self,
-        engine: Engine,
-        session: Session,
-        prompt: Prompt,
-        parts: Parts,
-        concurrency: int,
-        state: dict[str, Any],
-    ) -> None:
-        self._engine, self._session, self._prompt, self._parts = engine, session, prompt, parts
-        self._most = concurrency
-        self._width = float(concurrency)
-        self._calm_at = 0.0
+    engine: Engine
+    session: Session
+    prompt: Prompt
+    parts: Parts
+    concurrency: int
+    state: dict[str, Any] = field(default_factory=dict)
+    hand_back: Write | None = None
+    """Takes the records in place of the store, which is then not read either."""
+
+    def __post_init__(self) -> None:
+        self._width, self._calm_at = float(self.concurrency), 0.0
         self._grants: set[str] = set()
-        self._state = state
+        self._guide: Guide | None = None
 
     async def run(
         self, rows: Iterable[tuple[int, str]], tally: Tally, done: Callable[[int, events.AgentEnd], None]
     ) -> None:
         """Rows are drawn only as they are needed. Those that `tally` stops are never `done`."""
-        self._setup, self._store = self._engine.setup, self._engine.store
-        if self._setup.settings.privacy or self._parts.private:
+        self._setup, store = await self.engine.ready(), self.engine.store
+        if self._setup.settings.privacy or self.parts.private:
             raise BadRequest("`map` sends each row to the model, which privacy mode forbids.")
-        self._ledger = _Ledger(self._store, self._session.id)
-        self._is_cached = await self._store.openings(self._session.workspace)
+        is_cached = (lambda key: False) if self.hand_back else await store.openings(self.session.workspace)
+        ledger = _Ledger(self.hand_back or store.write, self.session.id)
+        self._row_store = partial(_RowStore, store, ledger, is_cached)
         running: set[asyncio.Task[None]] = set()
 
         async def one(index: int, row: str) -> None:
@@ -175,27 +194,24 @@ class Batch:
 
     async def _row(self, row: str) -> events.AgentEnd:
         if len(row) > MAX_MESSAGE:
-            return events.AgentEnd(
-                "failed", "", Usage(), f"The row has more than {MAX_MESSAGE:,} characters."
-            )
-        parts, spent = dataclasses.replace(self._parts, row=row), Usage()
+            error = f"The row has more than {MAX_MESSAGE:,} characters."
+            return events.AgentEnd("failed", "", Usage(), error)
+        parts, spent = dataclasses.replace(self.parts, row=row), Usage()
         for _ in range(THROTTLED_TRIES):
-            conversation = Conversation(
-                self._session, cast(Store, _RowStore(self._store, self._ledger, self._is_cached))
-            )
-            conversation.grants, conversation.state = self._grants, self._state
-            job = Job(self._setup, self._engine.host, conversation, self._prompt, Place(), parts)
-            job.run = run = _RowRun(self._session.id)
-            run.on_throttle = self._throttled
+            conversation = Conversation(self.session, self._row_store())
+            conversation.grants, conversation.state = self._grants, self.state
+            job = Job(self._setup, self.engine.host, conversation, self.prompt, Place(), parts)
+            job.run = run = _RowRun(self.session.id)
+            run.on_throttle, runner = self._throttled, _RowRunner(job, self._guide)
             try:
-                await (await TurnRunner(job).start()).result()
+                await (await runner.start()).result()
             finally:
                 await conversation.close()
             assert run.end
-            spent += run.end.usage
+            self._guide, spent = runner.guide, spent + run.end.usage
+            end = replace(run.end, usage=spent)
             if not run.throttled:
-                self._width = min(self._most, self._width + 1 / self._width)
-            if run.end.status == "done" or not run.throttled or run.acted:
+                self._width = min(self.concurrency, self._width + 1 / self._width)
+            if end.status == "done" or not run.throttled or run.acted:
                 break
-        assert run.end
-        return replace(run.end, usage=spent)
+        return end

@@ -46,7 +46,8 @@ class Mapping:
         if not 1 <= self.concurrency <= MAX_CONCURRENCY:
             raise BadRequest(f"`concurrency` must be between 1 and {MAX_CONCURRENCY}.")
         self.outputs, self._began = [_PENDING] * len(self.table), time.perf_counter()
-        session = self.client.submit(self._open(workspace)).result()
+        # The map has a session, so that it shows in the list, and deleting that erases its cached rows.
+        session = self.client.submit(self.client.engine.create_session(NewSession(workspace))).result()
         progress = Progress(len(self.table), show)
         try:
             self._work(session, executor, lambda: progress.show(self.done, self._summary()))
@@ -69,12 +70,8 @@ class Mapping:
         acts = bool(self.prompt.tools or self.parts.tools)
         if self.prompt.replay in ("on", "strict") and (executor or not acts):
             misses = _Misses(patience=len(self.table) if executor else CACHED_WIDTH)
-            here(
-                replace(self.prompt, replay="only"),
-                self.concurrency if acts else CACHED_WIDTH,
-                misses,
-                if_cached,
-            )
+            width = self.concurrency if acts else CACHED_WIDTH
+            here(replace(self.prompt, replay="only"), width, misses, if_cached)
         if executor is None or self.prompt.replay == "strict":
             return here(self.prompt, self.concurrency, self.tally, self._finish)
         work = cluster.Work(session, self.prompt, self.parts, min(cluster.WIDTH, self.concurrency))
@@ -100,19 +97,15 @@ class Mapping:
         if end.status != "done":
             self.failed += 1
             self.outputs[index] = RowError(end.error or "The run was stopped.")
+        elif self.output is None:
+            self.outputs[index] = end.text
         else:
-            self.outputs[index] = (
-                end.text if self.output is None else schemas.convert(end.output, self.output)
-            )
+            self.outputs[index] = schemas.convert(end.output, self.output)
 
     def _summary(self) -> str:
         counts = [f"{n:,} {what}" for n, what in ((self.replayed, "replayed"), (self.failed, "failed")) if n]
         usage = replace(self.tally.usage, seconds=time.perf_counter() - self._began)
         return " · ".join([f"{self.done:,} of {len(self.table):,} rows", *counts, str(usage)])
-
-    async def _open(self, workspace: str | None) -> Session:
-        """The map has a session, so that it shows in the list, and deleting that erases its cached rows."""
-        return await self.client.engine.create_session(NewSession(workspace))
 
     async def _close(self, session: Session) -> None:
         conversation = await self.client.engine.conversation(session.id)

@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any, Protocol, cast
+from typing import Any, Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -15,10 +15,8 @@ from msgspec.structs import replace
 from ..api import Prompt
 from ..client import local
 from ..engine.batch import Batch, Tally
-from ..engine.core import Engine
 from ..engine.job import Parts
 from ..events import AgentEnd
-from ..interfaces import Store
 from ..records import CachedStep, Entry, Record, Session, new_id
 
 WIDTH = 4
@@ -39,9 +37,6 @@ class _Returned(msgspec.Struct):
         self.entries += [record for record in records if isinstance(record, Entry)]
         self.cached += [record for record in records if isinstance(record, CachedStep)]
 
-    async def openings(self, workspace: str) -> Callable[[str], bool]:
-        return lambda key: False
-
 
 @dataclass(frozen=True)
 class Work:
@@ -58,14 +53,11 @@ class Work:
 
     async def _run(self, rows: Sequence[tuple[int, str]]) -> bytes:
         returned, session = _Returned(), self.session
-        engine = Engine(store=cast(Store, returned))
         if not (self.prompt.tools or os.path.isdir(session.workspace)):
             session = replace(session, workspace=tempfile.gettempdir())
-        try:
-            batch = Batch(engine, session, self.prompt, self.parts, self.width, {})
-            await batch.run(rows, Tally(), lambda index, end: returned.ends.append((index, end)))
-        finally:
-            await engine.close()
+        engine = local.shared().engine
+        batch = Batch(engine, session, self.prompt, self.parts, self.width, hand_back=returned.write)
+        await batch.run(rows, Tally(), lambda index, end: returned.ends.append((index, end)))
         return msgspec.json.encode(returned)
 
 

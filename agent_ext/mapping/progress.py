@@ -24,12 +24,8 @@ class Progress:
                 {"text/html": f'<div class="tex2jax_ignore">{bar}</div>'}, transient=self._id, update=True
             )
         elif self._terminal:
-            print(
-                f"\r[{'#' * (20 * done // max(self._total, 1)):20}] {text}\x1b[K",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            bar = "#" * (20 * done // max(self._total, 1))
+            print(f"\r[{bar:20}] {text}\x1b[K", end="", file=sys.stderr, flush=True)
 
     def close(self, done: int, text: str) -> None:
         if self._publish:

@@ -16,11 +16,16 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
+_ABOUT = {"id": "c", "object": "chat.completion.chunk", "created": 1, "model": "m"}
+_USAGE = {"usage": {"prompt_tokens": 9, "completion_tokens": 9, "total_tokens": 18}}
+
+
+def _event(body):
+    return f"data: {json.dumps(_ABOUT | body)}\n\n".encode()
+
 
 def _chunk(delta, finish=None):
-    choice = {"index": 0, "delta": delta, "finish_reason": finish}
-    body = {"id": "c", "object": "chat.completion.chunk", "created": 0, "model": "m", "choices": [choice]}
-    return f"data: {json.dumps(body)}\n\n".encode()
+    return _event({"choices": [{"index": 0, "delta": delta, "finish_reason": finish}]})
 
 
 def _framed(data):
@@ -29,18 +34,29 @@ def _framed(data):
 
 @functools.cache
 def _text(deltas):
-    return _framed(_chunk({"content": "word "})) * deltas
+    first, later = _chunk({"role": "assistant", "content": "word "}), _chunk({"content": "word "})
+    return _framed(first) + _framed(later) * (deltas - 1) if deltas else b""
+
+
+def _call(number, name, **arguments):
+    function = {"name": name, "arguments": json.dumps(arguments)}
+    call = {"index": 0, "id": f"call_{number}", "type": "function", "function": function}
+    return _chunk({"tool_calls": [call]}, "tool_calls")
 
 
 def _reply(request):
     rounds, deltas = map(int, re.search(rb'"model":\s*"(\d+)-(\d+)"', request).groups())
-    done = request.count(b'"tool_call_id"')
-    function = {"name": f"tool_{done % 10}", "arguments": json.dumps({"query": f"q{done}"})}
-    call = {"index": 0, "id": f"call_{done}", "type": "function", "function": function}
-    end = _chunk({"tool_calls": [call]}, "tool_calls") if done < rounds else _chunk({}, "stop")
-    usage = b'data: {"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":9,"total_tokens":18}}\n\n'
+    # smolagents sends results as user messages, and ends a run only by a call of `final_answer`.
+    done = request.count(b'"tool_call_id"') or request.count(b"Observation:\\nresult")
+    if done < rounds:
+        end = _call(done, f"tool_{done % 10}", query=f"q{done}")
+    elif b'"final_answer"' in request:
+        end = _call(done, "final_answer", answer="done")
+    else:
+        end = _chunk({}, "stop")
+    end += _event({"choices": []} | _USAGE) + b"data: [DONE]\n\n"
     head = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-    return head + _text(deltas) + _framed(end + usage + b"data: [DONE]\n\n") + b"0\r\n\r\n"
+    return head + _text(deltas) + _framed(end) + b"0\r\n\r\n"
 
 
 async def _converse(reader, writer):

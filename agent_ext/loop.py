@@ -101,15 +101,14 @@ class Loop:
     window: Window | None
     emit: Emit
     max_rounds: int
-    max_tokens: int | None = None
-    fallback: Callable[[], Awaitable[Model]] | None = None
-
-    cache: Cache | None = None
-    check: Callable[[str], Awaitable[str]] | None = None
+    max_tokens: int | None
+    spent: Callable[[], Usage]
+    """What counts against `max_tokens`, which other loops may share."""
+    fallback: Callable[[], Awaitable[Model]] | None
+    cache: Cache | None
+    check: Callable[[str], Awaitable[str]] | None
     """Says what is wrong with a final answer, if anything."""
-    spent: Callable[[], Usage] | None = None
-    """What counts against `max_tokens`, where other loops share it."""
-    secrets: Secrets = field(default_factory=Secrets)
+    secrets: Secrets
     """Hidden in what is kept and shown of a reply. Its calls are made as they were written."""
 
     text: str = ""
@@ -131,8 +130,7 @@ class Loop:
                 self.emit(events.Steer.of(message))
             if not steering and (ending := await self._ending(reply, results)):
                 return ending
-            spent = self.spent() if self.spent else self.usage
-            if self.max_tokens and spent.total_tokens >= self.max_tokens:
+            if self.max_tokens and self.spent().total_tokens >= self.max_tokens:
                 return "limit", f"Stopped at the limit of {self.max_tokens:,} tokens (limits.run_tokens)."
         return "limit", f"Stopped at the limit of {self.max_rounds} rounds (limits.rounds). Ask me to go on."
 
@@ -151,10 +149,8 @@ class Loop:
             return "done", ""
         self._corrections += 1
         if self._corrections > CORRECTIONS:
-            return (
-                "failed",
-                f"The model's answer didn't fit the output type in {CORRECTIONS + 1} tries: {problem}",
-            )
+            tries = self._corrections
+            return "failed", f"The model's answer didn't fit the output type in {tries} tries: {problem}"
         correction = f"That answer is not valid: {problem}. Answer again, with only the JSON."
         await self.conversation.add(Message("user", correction, details={"correction": True}))
         self.emit(events.Notice(correction))
@@ -279,11 +275,8 @@ class Loop:
         try:
             await self.conversation.add(result.answering(call))
         finally:
-            self.emit(
-                events.ToolExecutionEnd(
-                    call.id, call.name, result.text, result.is_error, result.images, result.details
-                )
-            )
+            shown = result.text, result.is_error, result.images, result.details
+            self.emit(events.ToolExecutionEnd(call.id, call.name, *shown))
 
 
 def _is_empty(reply: Message) -> bool:

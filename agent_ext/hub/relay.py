@@ -40,12 +40,9 @@ class Relay:
         self._writer, self._reader = writes(target, stretch, frozenset(binding)), reads(Unheard())
         self._secrets = gateway.secrets[target.endpoint.name]
         self._spellings = {
-            spelling: self._secrets.redact(value).encode()
+            spelling.encode(errors="replace"): self._secrets.redact(value).encode()
             for value in self._secrets.values
-            for spelling in (
-                value.encode(errors="replace"),
-                value.replace("/", "\\/").encode(errors="replace"),
-            )
+            for spelling in (value, value.replace("/", "\\/"))
         }
         self._began, self._billable = time.time(), False
         self._all_seen = False
@@ -62,12 +59,12 @@ class Relay:
         """Send a streamed reply to `stream`, or return a whole one. Nothing of the caller's request goes
         to the service but its vetted body."""
         endpoint, writer = self._target.endpoint, self._writer
-        url, body = endpoint.url(writer.path), self._request.bounded(writer, self._hold.cap)
+        body = self._request.bounded(writer, self._hold.cap)
         self._billable, answered = True, False
         try:
             async with (
                 asyncio.timeout(LONGEST_CALL),
-                self._gateway.connections.request(endpoint, url, body, writer.headers()) as response,
+                self._gateway.connections.request(endpoint, writer.path, body, writer.headers()) as response,
             ):
                 answered = True
                 if response.is_stream(self._request.body.get("stream")):

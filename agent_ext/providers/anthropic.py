@@ -84,14 +84,6 @@ class AnthropicWriter(Writer[tuple[bytes, bytes]]):
         kind = thinking["type"] if thinking else "disabled"
         effort = "low" if effort in ("none", "minimal") else effort
         system = [{"type": "text", "text": self.stretch.system, "cache_control": {"type": "ephemeral"}}]
-        tools = [
-            {
-                "name": wire_name(t.name),
-                "description": t.description,
-                "input_schema": {"type": "object"} | t.parameters,
-            }
-            for t in self.stretch.tools
-        ]
         output: Json = {"effort": effort} if effort and kind == "adaptive" else {}
         if self.output:
             output["format"] = {"type": "json_schema", "schema": self.output}
@@ -100,7 +92,7 @@ class AnthropicWriter(Writer[tuple[bytes, bytes]]):
             "temperature": self.temperature if kind == "disabled" and not self._direct else None,
             "thinking": thinking,
             "output_config": output or None,
-            "tools": tools or None,
+            "tools": self.tools("input_schema") or None,
             "system": system if self.stretch.system.strip() else None,
         }
 
@@ -217,9 +209,8 @@ class AnthropicReader(Reader):
         for index, block in self._blocks.items():
             if block["type"] == "tool_use":
                 given = None if index == cut else block.get("input")
-                calls.append(
-                    RawCall(block["name"], "".join(self._fragments[index, "input"]) or given, block["id"])
-                )
+                arguments = "".join(self._fragments[index, "input"]) or given
+                calls.append(RawCall(block["name"], arguments, block["id"]))
         return calls
 
     def kept(self) -> list[Json] | None:

@@ -71,12 +71,11 @@ class Catalog:
         if make := self._maker(name):
             if (name, make) not in self._made:
                 made = await asyncio.to_thread(make, id, self._settings)
-                self._made[name, make] = (
-                    replace(made, name=name) if isinstance(made, Model) else Model(name, made)
-                )
+                model = made if isinstance(made, Model) else Model(name, made)
+                self._made[name, make] = replace(model, name=name)
             return self._made[name, make]
-        target, window, notice = await self._choose(name)
-        window = target.settings.context_window or window
+        target, notice = await self._choose(name)
+        window = target.settings.context_window or target.window
         entry = None if window else await prices.listed(target, time.time())
         window = entry.context_window if entry else window
         target = replace(target, blind=await local.is_blind(self._connections, target))
@@ -125,8 +124,8 @@ class Catalog:
     def _remote(self, target: Target, retries: int) -> RemoteProvider:
         return RemoteProvider(target, self._connections, target.endpoint.secrets(self._settings), retries)
 
-    def _allowed(self, endpoint: Endpoint, models: Sequence[api.ModelView]) -> list[api.ModelView]:
-        return [model for model in models if self._locks.allows_model(f"{endpoint.name}/{model.id}")]
+    def _allowed(self, provider: str, models: Sequence[api.ModelView]) -> list[api.ModelView]:
+        return [model for model in models if self._locks.allows_model(f"{provider}/{model.id}")]
 
     def _known(self, endpoint: Endpoint) -> list[api.ModelView]:
         """The models that the settings and the policy name."""
@@ -134,20 +133,19 @@ class Catalog:
         ids = [endpoint.default_model, *(id for provider, _, id in named if provider == endpoint.name)]
         models = {m.id: api.ModelView(m.id, m.display_name, m.context_window) for m in endpoint.entry.models}
         models |= {id: api.ModelView(id) for id in ids if id and id not in models}
-        return self._allowed(endpoint, list(models.values()))
+        return self._allowed(endpoint.name, list(models.values()))
 
     def _default(self, endpoint: Endpoint) -> str:
         ids = [model.id for model in self._known(endpoint)]
         return endpoint.default_model if endpoint.default_model in ids else next(iter(ids), "")
 
-    async def _target(self, endpoint: Endpoint, id: str = "") -> tuple[Target, int | None]:
-        """The model, and its context if the server had to be asked and said so."""
+    async def _target(self, endpoint: Endpoint, id: str = "") -> Target:
         endpoint.validate()
         if id := id or self._default(endpoint):
             self._locks.require_model(f"{endpoint.name}/{id}")
-            return Target(endpoint, id), None
+            return Target(endpoint, id)
         try:
-            listed = self._allowed(endpoint, await local.models(self._connections, endpoint))
+            listed = self._allowed(endpoint.name, await local.models(self._connections, endpoint))
         except Failure as failure:
             reason = explain(failure, endpoint, endpoint.secrets(self._settings))
             raise ConfigError(
@@ -157,26 +155,26 @@ class Catalog:
             way = f"Run `ollama pull {SUGGESTED_PULL}`" if endpoint.name == "ollama" else "Load one"
             raise _NoModels(f"{endpoint.who} has no model to chat with. {way}.")
         best = await local.best(self._connections, endpoint, listed)
-        return Target(endpoint, best.id), best.context_window
+        return Target(endpoint, best.id, window=best.context_window)
 
-    async def _choose(self, name: str) -> tuple[Target, int | None, str]:
-        """As `_target`, and what to tell the user."""
+    async def _choose(self, name: str) -> tuple[Target, str]:
+        """The model, and what to tell the user."""
         await self._ask_gateway(name)
         if name:
             provider, _, id = name.partition("/")
-            target, window = await self._target(self._endpoints[provider], id)
-            return target, window, "" if id else f"Using {target.name}."
+            target = await self._target(self._endpoints[provider], id)
+            return target, "" if id else f"Using {target.name}."
         configured = bool(self._settings.providers)
         problems = []
         for endpoint in self._candidates():
             try:
-                target, window = await self._target(endpoint)
+                target = await self._target(endpoint)
             except ConfigError as error:
                 if configured or endpoint.key or isinstance(error, _NoModels):
                     problems.append(f"{error}\n")
                 continue
             if endpoint.name in self._relayed:
-                return target, window, f"Using {target.name}, from your Hub. `/model` picks another."
+                return target, f"Using {target.name}, from your Hub. `/model` picks another."
             if endpoint.preset.local:
                 how = f"found in {endpoint.who}"
             else:
@@ -184,7 +182,7 @@ class Catalog:
             notice = f"Using {target.name}, {how}. `/model` picks another."
             if endpoint.name == "ollama":
                 notice += " `jupyter agent doctor` checks that Ollama gives it enough context."
-            return target, window, notice
+            return target, notice
         if key := self._locks.model_key:
             raise self._locks.refusal(key, f"{''.join(problems)}None of the allowed models is set up.")
         if self._account:
@@ -226,14 +224,9 @@ class Catalog:
         return api.Providers(name or None, views, SUGGESTED_PULL, notices)
 
     def _plugged_view(self, name: str) -> api.ProviderView | None:
-        ids = [
-            id for id in getattr(self._maker(name), "models", ()) if self._locks.allows_model(f"{name}/{id}")
-        ]
-        return (
-            api.ProviderView(name, name, True, False, False, "", ids[0], [*map(api.ModelView, ids)])
-            if ids
-            else None
-        )
+        offered = getattr(self._maker(name), "models", ())
+        models = self._allowed(name, [*map(api.ModelView, offered)])
+        return api.ProviderView(name, name, True, False, False, "", models[0].id, models) if models else None
 
     async def _view(self, endpoint: Endpoint) -> api.ProviderView:
         preset, default = endpoint.preset, self._default(endpoint)
@@ -242,7 +235,7 @@ class Catalog:
         with suppress(ConfigError, Failure):
             endpoint.validate()
             if self._sought(endpoint) or not (default or preset.local):
-                listed = self._allowed(endpoint, await local.models(self._connections, endpoint))
+                listed = self._allowed(endpoint.name, await local.models(self._connections, endpoint))
                 models |= {m.id: m for m in listed if m.id not in models}
                 if listed and not default:
                     default = (await local.best(self._connections, endpoint, listed)).id
@@ -271,10 +264,10 @@ class Catalog:
         if self._maker(name):
             return [(None, f"{name} comes from a plugin, and was not called.")]
         try:
-            target, window, _ = await self._choose(name)
+            target, _ = await self._choose(name)
         except AgentError as error:
             return [(False, str(error))]
-        endpoint = target.endpoint
+        endpoint, window = target.endpoint, target.window
         findings: list[Finding] = [(True, f"The model is {target.name}.")]
         if endpoint.key:
             findings.append((True, f"A key is set, in {endpoint.key_variable or 'the settings'}."))
@@ -301,7 +294,7 @@ class Catalog:
         self._locks.require_open("providers", "No provider can be added or changed.")
         self._locks.require_model(setup.name.strip())
         endpoint, entry = await asyncio.to_thread(first_run.proposed, setup, self._settings)
-        target, _ = await self._target(endpoint, setup.model.strip())
+        target = await self._target(endpoint, setup.model.strip())
         # The server may have chosen this name, and the settings would expand it.
         if "${" in target.id:
             raise BadRequest(f"{target.id} can't be saved as a model's name. Name another model.")

@@ -68,19 +68,17 @@ class _Route:
         core = httpcore.NetworkError, httpcore.ProtocolError, httpcore.ProxyError, httpcore.TimeoutException
         self.errors = *core, httpx.DecodingError, ssl.SSLError, UnicodeError
 
-    def request(
-        self, body: bytes | None, headers: Mapping[str, str], silence: float | None
-    ) -> httpcore.Request:
+    def request(self, body: bytes | None, headers: Mapping[str, str], wait: float | None) -> httpcore.Request:
         import httpcore
 
         length = {} if body is None else {"content-length": str(len(body))}
-        connect = min(silence or CONNECT_SECONDS, CONNECT_SECONDS)
+        connect = min(wait or CONNECT_SECONDS, CONNECT_SECONDS)
         return httpcore.Request(
             "POST" if length else "GET",
             self._url,
             headers=[*{**self._headers, **headers, **length}.items()],
             content=body or b"",
-            extensions={"timeout": {"connect": connect, "read": silence, "write": silence}},
+            extensions={"timeout": {"connect": connect, "read": wait, "write": wait}},
         )
 
     async def connection(self) -> httpcore.AsyncConnectionInterface:
@@ -101,7 +99,7 @@ class Connections:
     async def request(
         self,
         endpoint: Endpoint,
-        url: str,
+        path: str,
         body: bytes | None = None,
         headers: Mapping[str, str] | None = None,
         *,
@@ -109,21 +107,21 @@ class Connections:
         seconds: float | None = None,
     ) -> AsyncIterator[Response]:
         """GET, or POST a body. Raises `Failure`, also while the response is being read."""
-        if url not in self._routes:
+        if (url := endpoint.url(path)) not in self._routes:
             async with self._opening:
                 if url not in self._routes:
                     self._routes[url] = await asyncio.to_thread(_Route, self._network, endpoint, url)
         route, silence = self._routes[url], silence or self._silence
         longest = seconds or (silence and silence * SILENCES)
+        request = route.request(body, headers or endpoint.headers, silence)
         connection, reusable = await route.connection(), False
         try:
             async with asyncio.timeout(longest):
-                raw = await connection.handle_async_request(
-                    route.request(body, headers or endpoint.headers, silence)
-                )
+                raw = await connection.handle_async_request(request)
                 told = {name.decode().lower(): value.decode("latin-1") for name, value in raw.headers}
                 assert isinstance(raw.stream, AsyncIterable)
-                response = Response(told.get("content-type", ""), _decoded(raw.stream, told))
+                chunks = _decoded(raw.stream, told.get("content-encoding"))
+                response = Response(told.get("content-type", ""), chunks)
                 if raw.status >= 300:
                     raise reported(_error_body(await response.read()), raw.status, told)
                 yield response
@@ -131,9 +129,7 @@ class Connections:
             reusable = connection.is_idle() and not self._closed and len(route.idle) < MAX_IDLE
         except TimeoutError:
             way = "" if seconds else f" {_SLOW_MODEL}"
-            raise TooSlow(
-                f"{endpoint.who} is too slow: no whole answer came in {longest:g} s.{way}"
-            ) from None
+            raise TooSlow(f"{endpoint.who} gave no whole answer in {longest:g} s.{way}") from None
         except codec.TooLarge as error:
             raise Failure(f"{endpoint.label} sent {error}. Check {endpoint.url_setting}.") from None
         except route.errors as error:
@@ -144,10 +140,10 @@ class Connections:
             else:
                 await connection.aclose()
 
-    async def json(self, endpoint: Endpoint, url: str, body: Any = None, *, seconds: float) -> Any:
+    async def json(self, endpoint: Endpoint, path: str, body: Any = None, *, seconds: float) -> Any:
         """A small exchange that takes `seconds` at most. Gives None for a response that isn't JSON."""
         sent = None if body is None else codec.encode(body)
-        async with self.request(endpoint, url, sent, silence=seconds, seconds=seconds) as response:
+        async with self.request(endpoint, path, sent, silence=seconds, seconds=seconds) as response:
             data = await response.read()
         try:
             return codec.decode(data)
@@ -162,15 +158,13 @@ class Connections:
                 await route.idle.pop().aclose()
 
 
-def _decoded(stream: AsyncIterable[bytes], headers: Mapping[str, str]) -> AsyncIterator[bytes]:
+def _decoded(stream: AsyncIterable[bytes], encoding: str | None) -> AsyncIterator[bytes]:
     """Unless the body is compressed, httpx's decoding would only cost time on every delta."""
-    if "content-encoding" not in headers:
+    if not encoding:
         return aiter(stream)
     import httpx
 
-    return httpx.Response(
-        200, headers={"content-encoding": headers["content-encoding"]}, content=stream
-    ).aiter_bytes()
+    return httpx.Response(200, headers={"content-encoding": encoding}, content=stream).aiter_bytes()
 
 
 def _error_body(data: bytes) -> Any:
@@ -181,9 +175,7 @@ def _error_body(data: bytes) -> Any:
 
 
 def _malformed(endpoint: Endpoint) -> Unsent:
-    return Unsent(
-        f"No request can be made to {endpoint.who}. Check its `base_url` and `headers` in agent.yaml."
-    )
+    return Unsent(f"No request can go to {endpoint.who}. Check its `base_url` and `headers` in agent.yaml.")
 
 
 def _unreachable(error: Exception, endpoint: Endpoint, proxied: bool, silence: float | None) -> Failure:

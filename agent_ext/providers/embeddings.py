@@ -68,9 +68,9 @@ class _Remote(_Batched):
             raise ConfigError(f"`memory.embeddings` must be `provider/model` or `local`, not `{self.name}`.")
         endpoint = Endpoints(self._settings)[provider]
         endpoint.validate()
-        url, body = endpoint.url("/embeddings"), {"model": model, "input": texts}
+        body = {"model": model, "input": texts}
         try:
-            answer = await self._connections.json(endpoint, url, body, seconds=120)
+            answer = await self._connections.json(endpoint, "/embeddings", body, seconds=120)
             items = msgspec.convert(answer["data"], list[_Item])
         except Failure as failure:
             raise explain(failure, endpoint, endpoint.secrets(self._settings)) from None

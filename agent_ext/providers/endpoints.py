@@ -85,11 +85,11 @@ class Endpoint:
         password = urlsplit(self.base_url).password or ""
         return secrets_of(settings, self.key, password, unquote(password))
 
-    def url(self, path: str, *, root: bool = False) -> str:
-        """`root` puts the path beside `/v1`, not under it."""
+    def url(self, path: str) -> str:
+        """Ollama's own API, `/api`, is beside `/v1` and not under it."""
         base, mark, query = self.base_url.partition("?")
         base = base.rstrip("/")
-        return f"{base.removesuffix('/v1') if root else base}{path}{mark}{query}"
+        return f"{base.removesuffix('/v1') if path.startswith('/api/') else base}{path}{mark}{query}"
 
     def validate(self) -> None:
         if not self.base_url:
@@ -173,6 +173,8 @@ class Target:
     id: str
     blind: bool = False
     """Its server has said that it can't see images."""
+    window: int | None = None
+    """Its context, if its server had to be asked for its models and said so."""
 
     @property
     def name(self) -> str:

@@ -68,7 +68,7 @@ async def account(connections: Connections) -> Account:
     if not is_url(endpoint.base_url):
         raise ConfigError(f"{VARIABLE} must be a URL. Tell the Hub's administrator.")
     try:
-        answer = await connections.json(endpoint, endpoint.url("/account"), seconds=15)
+        answer = await connections.json(endpoint, "/account", seconds=15)
         return msgspec.convert(answer, Account)
     except (Failure, msgspec.ValidationError) as error:
         if isinstance(error, Failure) and error.error.get("type") == "gateway_error":

@@ -34,7 +34,7 @@ def _patience(endpoint: Endpoint) -> float:
 
 async def models(connections: Connections, endpoint: Endpoint) -> list[ModelView]:
     """The server's models for chat. Raises `Failure` if it doesn't answer as a model server."""
-    answer = await connections.json(endpoint, endpoint.url("/models"), seconds=_patience(endpoint))
+    answer = await connections.json(endpoint, "/models", seconds=_patience(endpoint))
     try:
         return [
             ModelView(m.id, context_window=m.max_model_len or int((m.meta or {}).get("n_ctx") or 0) or None)
@@ -48,9 +48,7 @@ async def models(connections: Connections, endpoint: Endpoint) -> list[ModelView
 async def _ask_ollama(connections: Connections, endpoint: Endpoint, path: str, body: Any = None) -> Any:
     """These details only improve a choice or a warning, so their absence is no failure."""
     try:
-        answer = await connections.json(
-            endpoint, endpoint.url(path, root=True), body, seconds=_patience(endpoint)
-        )
+        answer = await connections.json(endpoint, path, body, seconds=_patience(endpoint))
     except Failure:
         return {}
     return answer if isinstance(answer, dict) else {}
@@ -91,9 +89,9 @@ async def ollama_context(connections: Connections, target: Target) -> int | None
 async def pull(
     connections: Connections, endpoint: Endpoint, model: str, progress: Callable[[str, float | None], None]
 ) -> None:
-    url, lines, status = endpoint.url("/api/pull", root=True), codec.Lines(), ""
+    body, lines, status = codec.encode({"model": model}), codec.Lines(), ""
     # Checking a large download is silent for minutes.
-    async with connections.request(endpoint, url, codec.encode({"model": model}), silence=900) as response:
+    async with connections.request(endpoint, "/api/pull", body, silence=900) as response:
         async for chunk in response.chunks:
             for line in filter(None, lines.feed(chunk)):
                 try:

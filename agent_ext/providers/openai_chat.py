@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -31,17 +32,7 @@ class ChatWriter(Writer[_Piece]):
 
     def head(self) -> Json:
         target, options = self.target, self.options
-        tools = [
-            {
-                "type": "function",
-                "function": {
-                    "name": wire_name(t.name),
-                    "description": t.description,
-                    "parameters": t.parameters,
-                },
-            }
-            for t in self.stretch.tools
-        ]
+        tools = [{"type": "function", "function": tool} for tool in self.tools()]
         effort = options.reasoning_effort
         # Here these take tools only with reasoning off. Later ones can't turn it off, and need Responses.
         if tools and re.match(r"gpt-(5\.6|6-(sol|luna)|6\.1-terra)", target.id):
@@ -146,12 +137,9 @@ class _Call:
         """Gemini gives every call the same index or none, and sometimes no id."""
         if (id and self.id and id != self.id) or (self.name and name != self.name):
             return True
-        try:
-            return (
-                bool(arguments) and len(self.fragments) == 1 and codec.decode(self.fragments[0]) is not None
-            )
-        except ValueError:
-            return False
+        with suppress(ValueError):
+            return bool(arguments) and len(self.fragments) == 1 and codec.decode(*self.fragments) is not None
+        return False
 
 
 class ChatReader(Reader):
@@ -259,11 +247,8 @@ class ChatReader(Reader):
         extras = [call.extra for call in self._made()]
         if extras and not extras[0]:
             extras[0] = self._lone_extra or self._calls[0].extra
-        kept = {
-            "field": self._field,
-            "details": list(self._details.values()),
-            "extras": any(extras) and extras,
-        }
+        details = list(self._details.values())
+        kept = {"field": self._field, "details": details, "extras": any(extras) and extras}
         return {name: value for name, value in kept.items() if value}
 
 

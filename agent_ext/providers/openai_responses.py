@@ -27,16 +27,6 @@ class ResponsesWriter(Writer[bytes]):
         thinks = (effort or self.target.reasoning_gpt) and effort != "none"
         if thinks and "summary" not in self.refused:
             reasoning["summary"] = "auto"
-        tools = [
-            {
-                "type": "function",
-                "name": wire_name(tool.name),
-                "description": tool.description,
-                "parameters": tool.parameters,
-                "strict": False,
-            }
-            for tool in self.stretch.tools
-        ]
         return {
             "store": False,
             "temperature": self.temperature,
@@ -44,7 +34,7 @@ class ResponsesWriter(Writer[bytes]):
             "text": (schema := self.json_schema()) and {"format": {"type": "json_schema"} | schema},
             "max_output_tokens": cap and max(cap, 16),
             "instructions": self.stretch.system or None,
-            "tools": tools or None,
+            "tools": [{"type": "function", **tool, "strict": False} for tool in self.tools()] or None,
         }
 
     def piece(self, message: Message) -> bytes:

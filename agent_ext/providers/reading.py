@@ -48,6 +48,23 @@ def _parsed(raw: Any, may_be_cut: bool) -> tuple[Json, str]:
     return {}, raw if isinstance(raw, str) else codec.encode(raw).decode()
 
 
+def _tool_calls(
+    written: list[RawCall], stretch: Stretch, history: Sequence[Message], cut: bool
+) -> tuple[ToolCall, ...]:
+    """Under the tools' own names, and with ids that the conversation hasn't used."""
+    names = {wire_name(tool.name): tool.name for tool in stretch.tools}
+    used = {call.id for message in history for call in message.tool_calls}
+    # The same call under the same id is an event that came twice.
+    once = {repr(raw) if raw.id else n: raw for n, raw in enumerate(written)}
+    calls = []
+    for raw in once.values():
+        fresh = isinstance(raw.id, str) and raw.id and raw.id not in used
+        used.add(id := raw.id if fresh else f"call_{secrets.token_hex(8)}")
+        name = names.get(raw.name, str(raw.name or "unnamed"))
+        calls.append(ToolCall(id, name, *_parsed(raw.arguments, cut and raw is written[-1])))
+    return tuple(calls)
+
+
 class Reader(ABC):
     """Gathers one reply, from events or from a whole response."""
 
@@ -107,24 +124,13 @@ class Reader(ABC):
         parsed = {call.name for call in made}
         made += [call for call in in_text if call.name not in parsed]
         written = (made or in_reasoning) if self.stop != "refusal" else []
-        names = {wire_name(tool.name): tool.name for tool in stretch.tools} if written else {}
-        used = {call.id for message in history for call in message.tool_calls} if written else set()
-        calls = []
-        for raw in written:
-            id = (
-                raw.id
-                if isinstance(raw.id, str) and raw.id and raw.id not in used
-                else f"call_{secrets.token_hex(8)}"
-            )
-            used.add(id)
-            arguments = _parsed(raw.arguments, self.stop == "length" and raw is written[-1])
-            calls.append(ToolCall(id, names.get(raw.name, str(raw.name or "unnamed")), *arguments))
+        calls = _tool_calls(written, stretch, history, cut=self.stop == "length") if written else ()
         native = {"kept": self.kept(), "refused": sorted(refused)}
         return Message(
             "assistant",
             self.text.text,
             reasoning=self.reasoning.text,
-            tool_calls=tuple(calls),
+            tool_calls=calls,
             stop=self.stop,
             usage=self.usage,
             stretch=stretch.id,

@@ -3,8 +3,8 @@
 import asyncio
 import json
 import random
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,16 +50,10 @@ class RemoteProvider:
         writes, reads = PROTOCOLS[self.target.api]
         refused, failures = refused_so_far(self.target, stretch, messages), 0
         while True:
-            writer, reader = writes(self.target, stretch, refused), reads(deltas)
+            writer = writes(self.target, stretch, refused)
             body = writer.body(messages)
             try:
-                with self._readable():
-                    await self._attempt(writer, body, reader)
-                    message = reader.message(stretch, messages, refused)
-                    if message.native:
-                        # What can't be sent back would fail every later request of the conversation.
-                        writer.piece(message)
-                break
+                return await self._attempt(writer, body, reads(deltas), messages)
             except Failure as failure:
                 fewer = refused | {name for name, said in REFUSALS.items() if said.search(failure.words)}
                 wait = failure.wait
@@ -74,27 +68,35 @@ class RemoteProvider:
                     raise explain(failure, endpoint, self.secrets) from None
                 deltas.retry(f"{describe(failure, endpoint, self.secrets)} Trying again.")
             await asyncio.sleep(wait)
-        usage = replace(reader.usage, cost=await prices.cost(self.target, reader.usage))
-        return replace(message, usage=usage)
 
-    @contextmanager
-    def _readable(self) -> Iterator[None]:
+    async def _attempt(
+        self, writer: Writer[Any], body: bytes, reader: Reader, history: Sequence[Message]
+    ) -> Message:
+        endpoint = self.target.endpoint
         try:
-            yield
+            await self._exchange(writer, body, reader)
+            # Ollama's Responses reports a reply that the cap cut short as completed.
+            if reader.usage.output_tokens == writer.options.max_output_tokens:
+                reader.stop = reader.stop or "length"
+            message = reader.message(writer.stretch, history, writer.refused - endpoint.preset.refuses)
+            if message.native:
+                # What can't be sent back would fail every later request of the conversation.
+                writer.piece(message)
         except UNREADABLE as error:
-            endpoint = self.target.endpoint
             raise Failure(
                 f"{endpoint.who} didn't answer in the protocol `{self.target.api}`. "
                 f"Check the provider's `api`, and {endpoint.url_setting}.",
                 # Broken JSON may have been damaged on the way. A page, or other JSON, would only come again.
                 passing=isinstance(error, json.JSONDecodeError) and not error.doc.lstrip().startswith("<"),
             ) from None
+        return replace(
+            message, usage=replace(reader.usage, cost=await prices.cost(self.target, reader.usage))
+        )
 
-    async def _attempt(self, writer: Writer[Any], body: bytes, reader: Reader) -> None:
-        endpoint = self.target.endpoint
-        url = endpoint.url(writer.path)
+    async def _exchange(self, writer: Writer[Any], body: bytes, reader: Reader) -> None:
+        request = self.connections.request(self.target.endpoint, writer.path, body, writer.headers())
         try:
-            async with self.connections.request(endpoint, url, body, writer.headers()) as response:
+            async with request as response:
                 if response.is_stream(writer.options.stream):
                     await self._follow(response.chunks, reader)
                 else:
@@ -102,9 +104,6 @@ class RemoteProvider:
         except Failure as failure:
             if not reader.ended and not reader.salvage(failure):
                 raise
-        # Ollama's Responses reports a reply that the cap cut short as completed.
-        if reader.usage.output_tokens == writer.options.max_output_tokens:
-            reader.stop = reader.stop or "length"
 
     async def _follow(self, chunks: AsyncIterator[bytes], reader: Reader) -> None:
         events = codec.Events()
@@ -124,6 +123,4 @@ class RemoteProvider:
         except ValueError:
             reader.complete = False
         if not reader.complete:
-            raise Failure(
-                f"The reply from {self.target.endpoint.label} broke off before its end.", passing=True
-            )
+            raise Failure(f"The reply from {self.target.endpoint.label} broke off midway.", passing=True)

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
+from msgspec.structs import asdict
+
 from ..messages import Image, Json, Message, Options, Stretch, ToolCall, digest
 from ..schemas import nodes
 from . import codec
@@ -56,10 +58,8 @@ class Writer(ABC, Generic[Piece]):
         self.target, self.stretch = target, stretch
         self.refused = refused | target.endpoint.preset.refuses
         self.vision = target.vision and "images" not in refused
-        asked = {name: getattr(stretch.options, name) for name in Options.__struct_fields__}
-        self.options = Options(
-            **{k: getattr(target.settings, k) if v is None else v for k, v in asked.items()}
-        )
+        asked = asdict(stretch.options).items()
+        self.options = Options(*(getattr(target.settings, k) if v is None else v for k, v in asked))
 
     @abstractmethod
     def head(self) -> Json:
@@ -92,6 +92,16 @@ class Writer(ABC, Generic[Piece]):
         parts[-1] += b"]}"
         return b",".join(parts)
 
+    def tools(self, field: str = "parameters") -> list[Json]:
+        return [
+            {
+                "name": wire_name(t.name),
+                "description": t.description,
+                field: {"type": "object"} | t.parameters,
+            }
+            for t in self.stretch.tools
+        ]
+
     @property
     def temperature(self) -> float | None:
         thinking = self.target.reasoning_gpt and self.options.reasoning_effort != "none"
@@ -109,12 +119,11 @@ class Writer(ABC, Generic[Piece]):
         """OpenAI's form of it. Its strict mode takes only closed objects whose keys are all required."""
         if not self.output:
             return None
-        objects = [node for node in nodes(self.output) if node.get("type") == "object"]
         strict = all(
             node.get("additionalProperties") is False
-            and set(node.get("required", ())) == set(node["properties"])
-            for node in objects
-            if "properties" in node or node.get("additionalProperties") is not False
+            and set(node.get("required", ())) == set(node.get("properties", ()))
+            for node in nodes(self.output)
+            if node.get("type") == "object"
         )
         return {"name": "answer", "schema": self.output, "strict": strict}
 

@@ -100,7 +100,7 @@ async def test_a_connection_that_the_service_closed_while_idle_costs_no_attempt(
 async def test_keep_alives_alone_hold_a_request_only_so_long(talk, server, monkeypatch):
     monkeypatch.setattr(connections, "SILENCES", 0.001)
     server.script(Reply(raw=itertools.repeat(b": still here\n\n")))
-    with pytest.raises(ProviderError, match=r"no whole answer came in 0\.12 s.*provider_silence_seconds"):
+    with pytest.raises(ProviderError, match=r"no whole answer in 0\.12 s.*provider_silence_seconds"):
         await talk().say()
 
 

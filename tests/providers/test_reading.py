@@ -139,6 +139,12 @@ async def test_a_call_is_made_once_though_an_item_before_it_had_no_event(talk, s
     assert len((await talk("openai-responses").say()).tool_calls) == 1
 
 
+async def test_a_call_whose_event_came_twice_is_made_once(talk, server):
+    call = {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "run", "arguments": "{}"}}]}
+    server.script(deltas(call, call))
+    assert len((await talk().say()).tool_calls) == 1
+
+
 async def test_a_failed_response_is_tried_again(talk, server):
     failed = {"status": "failed", "error": {"code": "server_error", "message": "Oops."}}
     server.script(stream({"type": "response.failed", "response": failed}), "ok")

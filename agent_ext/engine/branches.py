@@ -18,6 +18,7 @@ from .conversation import Conversation
 from .core import Engine
 from .job import Job
 from .routing import route
+from .uploads import Uploads
 
 EXCERPT = 200
 LISTED = 50
@@ -102,7 +103,7 @@ def _copies(
     ]
 
 
-async def _copy(store: Store, old: Session, turns: Sequence[Turn]) -> Session:
+async def _copy(store: Store, uploads: Uploads, old: Session, turns: Sequence[Turn]) -> Session:
     ids: dict[str | None, str] = await asyncio.to_thread(lambda: {turn.id: new_id() for turn in turns})
     id, now, title = new_id(), time.time(), f"{old.title} (fork)"
     new = replace(
@@ -112,11 +113,18 @@ async def _copy(store: Store, old: Session, turns: Sequence[Turn]) -> Session:
         await asyncio.to_thread(_copies, id, ids, page, await history.entries(store, page))
         for page in history.pages(turns)
     )
-    await history.add(store, new, copies)
+    try:
+        await uploads.copy(old.id, id)
+        await history.add(store, new, copies, index=False)
+    except BaseException:
+        await uploads.delete(id)
+        raise
     return new
 
 
-async def _fork(conversation: Conversation, turn_id: str | None, new_session: bool) -> Session:
+async def _fork(
+    conversation: Conversation, uploads: Uploads, turn_id: str | None, new_session: bool
+) -> Session:
     store, old = conversation.store, conversation.session
     if not (turn_id := turn_id or old.head):
         raise BadRequest("Nothing has been said in this conversation, so there is nothing to fork.")
@@ -126,7 +134,7 @@ async def _fork(conversation: Conversation, turn_id: str | None, new_session: bo
         raise Conflict("That turn is still running. Wait for it, or stop it.")
     if not (turns := [turn for turn in await history.path(store, old.id, turn_id) if not turn.child]):
         raise NotFound(f"This session has no turn {turn_id}.")
-    return await _copy(store, old, turns)
+    return await _copy(store, uploads, old, turns)
 
 
 @route("GET", "sessions/{id}/branches")
@@ -150,7 +158,9 @@ async def fork_session(engine: Engine, id: str, body: Fork) -> Session:
     conversation = await engine.conversation(id)
     async with conversation.lock:
         await conversation.refresh()
-        return await _fork(conversation, body.turn, body.new_session)
+        forked = await _fork(conversation, engine.setup.uploads, body.turn, body.new_session)
+    engine.upkeep.soon()
+    return forked
 
 
 def _number(word: str, count: int, way_out: str) -> int:
@@ -195,8 +205,7 @@ async def switch(job: Job, argument: str) -> str:
 async def fork(job: Job, argument: str) -> str:
     """List the turns, or branch off after one: `/fork 3`; into a new session, `/fork 3 new` or `/fork new`"""
     require_idle(job)
-    session, words = job.conversation.session, argument.lower().split()
-    store = job.conversation.store
+    store, session, words = job.conversation.store, job.conversation.session, argument.lower().split()
     branch = await history.path(store, session.id, session.head)
     if branch and not words:
         said = await history.entries(store, branch[-LISTED:])
@@ -207,7 +216,7 @@ async def fork(job: Job, argument: str) -> str:
     number, turn_id = " ".join(word for word in words if word != "new"), None
     if branch and number:
         turn_id = branch[_number(number, len(branch), f"Give a turn from 1 to {len(branch)}.")].id
-    forked = await _fork(job.conversation, turn_id, "new" in words)
+    forked = await _fork(job.conversation, job.setup.uploads, turn_id, "new" in words)
     if forked.id != session.id:
         return f"The copy is the session `{forked.name}`. Open it from the list, or with `--session`."
     return f"The next message follows turn {number}. Files and variables stay as they are."

@@ -30,10 +30,10 @@ async def entries(store: Store, page: Sequence[Turn]) -> list[Entry]:
     return await store.entries(page[0].session_id, [turn.id for turn in page])
 
 
-async def add(store: Store, session: Session, records: AsyncIterator[list[Record]]) -> None:
+async def add(store: Store, session: Session, records: AsyncIterator[list[Record]], *, index: bool) -> None:
     """Store a new session, whole or not at all."""
     if isinstance(store, DuckStore):
-        await store.add(session, records)
+        await store.add(session, records, index=index)
     else:
         await store.write(session, *[record async for page in records for record in page])
 

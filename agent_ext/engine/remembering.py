@@ -12,7 +12,7 @@ from ..tokens import clip
 from ..wiki import Page, recall
 from ..wiki.pages import TITLE_CHARACTERS, one_line
 from .asking import ask
-from .dreaming import consolidate
+from .consolidating import consolidate
 from .job import Job
 from .runs import log
 from .summarising import Summariser
@@ -89,7 +89,7 @@ def after_run(job: Job) -> None:
         said = [(1, message) for _, messages in turn for message in messages if message.role != "compaction"]
         await Summariser(job, branch=turn).add(said)
 
-    async def dream() -> None:
+    async def consolidate_when_idle() -> None:
         began, before = await store.sessions(workspace=root, limit=1), config_files.fingerprint()
         await asyncio.sleep(60 * (settings.consolidate_idle_minutes or 0))
         # A later run has its own wait, and a change of settings may have withdrawn the consent.
@@ -109,4 +109,4 @@ def after_run(job: Job) -> None:
         for task in conversation.chores:
             if task.get_name() == "Consolidating":
                 task.cancel()
-        _in_background(job, "Consolidating", dream)
+        _in_background(job, "Consolidating", consolidate_when_idle)

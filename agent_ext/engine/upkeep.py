@@ -50,13 +50,13 @@ class Upkeep:
 
     async def expire(self, store: DuckStore) -> int:
         """Delete the sessions that have outlived `memory.retention_days`, and count them."""
-        days = self._engine.setup.settings.memory.retention_days
-        deleted = 0
-        for id in await store.unused_since(time.time() - days * 86400) if days else ():
+        if not (days := self._engine.setup.settings.memory.retention_days):
+            return 0
+        deleted, oldest = 0, time.time() - days * 86400
+        for id in await store.unused_since(oldest):
             with suppress(NotFound):
                 # It may have been taken up again while others were deleted.
-                session = await store.session(id)
-                if days and session and session.updated < time.time() - days * 86400:
+                if (session := await store.session(id)) and session.updated < oldest:
                     await asyncio.shield(self._engine.delete_session(id))
                     deleted += 1
         return deleted

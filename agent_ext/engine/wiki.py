@@ -14,9 +14,9 @@ from ..wiki.pages import FACT_CHARACTERS, TITLE_CHARACTERS, erased, one_line
 from ..wiki.recall import matching
 from . import condensing  # noqa: F401
 from .commands import command, table
+from .consolidating import Consolidated, consolidate
 from .conversation import Conversation
 from .core import Engine
-from .dreaming import Consolidated, consolidate
 from .host import Place
 from .job import Job, Parts
 from .routing import route
@@ -132,10 +132,11 @@ async def edit_page(
         new = Fact(workspace=root, page=id, title=title, kind=page.kind, text="", position=position)
         fact = own[edit.id] if edit.id else new
         own[fact.id] = replace(fact, text=one_line(redact(edit.text), FACT_CHARACTERS))
+    gone_ids = {fact.id for fact in gone}
     kept = [
         replace(fact, title=fact.title if title == page.title else title, kind=body.kind or fact.kind)
         for fact in own.values()
-        if fact.id not in {fact.id for fact in gone}
+        if fact.id not in gone_ids
     ]
     if not kept:
         raise BadRequest("That would leave the page empty. Delete the page instead.")

@@ -29,9 +29,9 @@ def _rows(batch: Batch) -> Iterator[tuple[str, object, Row]]:
         place = (*owner(c.session_id), c.turn_id, c.position)
         yield "changes", place, (*place, as_json(c))
     for cached in batch.steps:
-        step, place = cached.step, (*owner(cached.session_id), cached.step.thread)
+        step, thread = cached.step, (*owner(cached.session_id), cached.step.thread)
         numbers = step_number(cached.workspace, step.key), step_number(cached.workspace, step.after)
-        yield "steps", place, (*place, *numbers, as_json(cached))
+        yield "steps", thread, (*thread, *numbers, as_json(cached))
     for fact in batch.facts:
         record = as_json(replace(fact, workspace="")) if fact.text else None
         yield "facts", fact.id, (fact.id, fact.workspace, fact.session_id, record)

@@ -124,8 +124,8 @@ def _add(
     known, private = {}, {}
     for turn in {entry.turn_id for _, entry, _ in new} if count else ():
         earlier = "SELECT position, id, length, private FROM passages WHERE turn = ? AND +id BETWEEN ? AND ?"
-        for position, id, size, private[turn] in db.execute(earlier, (turn, *span(session))):  # noqa: B020
-            known[turn, position] = id, size
+        for position, id, size, was_private in db.execute(earlier, (turn, *span(session))):
+            known[turn, position], private[turn] = (id, size), was_private
     rows = []
     for number, entry, words in new:
         message, turn = entry.message, entry.turn_id

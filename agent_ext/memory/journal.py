@@ -18,8 +18,10 @@ import zlib
 from collections.abc import Iterator, Sequence
 from io import FileIO
 from pathlib import Path
+from typing import get_args
 
 import msgspec
+from msgspec.structs import fields, replace
 
 from ..errors import StoreError
 from ..messages import Stretch
@@ -29,10 +31,12 @@ from .locks import Lock
 SYNC_SECONDS = 1.0
 _MARK = 16
 _REMEMBERED = 1000
+_PART_BYTES = 1 << 20
+"""Encoding, decoding and folding a frame hold the GIL."""
 
 
 class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
-    """One call that changes the store."""
+    """One call that changes the store, or a part of a large one."""
 
     time: float
     sessions: tuple[Session, ...] = ()
@@ -43,43 +47,57 @@ class Batch(msgspec.Struct, frozen=True, omit_defaults=True):
     steps: tuple[CachedStep, ...] = ()
     facts: tuple[Fact, ...] = ()
     deleted: str | None = None
-
-    @classmethod
-    def of(cls, records: Sequence[Record]) -> "Batch":
-        return cls(
-            time.time(),
-            tuple(r for r in records if isinstance(r, Session)),
-            tuple(r for r in records if isinstance(r, Turn)),
-            tuple(r for r in records if isinstance(r, Entry)),
-            tuple(r for r in records if isinstance(r, Stretch)),
-            tuple(r for r in records if isinstance(r, Change)),
-            tuple(r for r in records if isinstance(r, CachedStep)),
-            tuple(r for r in records if isinstance(r, Fact)),
-        )
+    part: int = 1
+    parts: int = 1
 
 
+_FIELDS = {get_args(field.type)[0]: field.name for field in fields(Batch) if field.default == ()}
 Batches = Iterator[tuple[Batch, int]]
 """Each with its size in bytes."""
 _decode = msgspec.json.Decoder(Batch).decode
 
 
-def _encode(batch: Batch) -> bytes:
+def _encode(value: Batch | Record) -> bytes:
     try:
-        return msgspec.json.encode(batch)
+        return msgspec.json.encode(value)
     except UnicodeEncodeError:  # A lone surrogate.
-        return json.dumps(msgspec.to_builtins(batch), ensure_ascii=False).encode(errors="replace")
+        return json.dumps(msgspec.to_builtins(value), ensure_ascii=False).encode(errors="replace")
 
 
-def _head(body: bytes) -> bytes:
+def _batches(records: Sequence[Record], deleted: str | None) -> Iterator[Batch]:
+    parts: list[dict[str, list[Record]]] = [{}]
+    size, now = 0, time.time()
+    for record in records:
+        if size > _PART_BYTES:
+            parts.append({})
+            size = 0
+        parts[-1].setdefault(_FIELDS[type(record)], []).append(record)
+        size += len(_encode(record)) if len(records) > 1 else 0
+    for number, part in enumerate(parts, 1):
+        yield replace(Batch(now, deleted=deleted, part=number, parts=len(parts)), **part)
+
+
+def _head(body: bytes | memoryview) -> bytes:
     return b"%08x" % zlib.crc32(body)
 
 
 def _read(path: Path) -> Batches:
+    """A call counts only if all of its parts were written."""
+    call: list[tuple[Batch, int]] = []
+    for batch, size in _frames(path):
+        if batch.part == 1:
+            call = []
+        call.append((batch, size))
+        if batch.part == batch.parts == len(call):
+            yield from call
+
+
+def _frames(path: Path) -> Batches:
     with path.open("rb") as file:
         for number, line in enumerate(file, 1):
             try:
                 for frame in line.split(b"\x1e"):
-                    if frame[:8] == _head(body := frame[8:-1]):
+                    if frame[:8] == _head(body := memoryview(frame)[8:-1]):
                         yield _decode(body), len(body)
                     elif frame.endswith(b"\n"):
                         raise ValueError("wrong checksum")
@@ -112,23 +130,27 @@ class Journal:
         with self._locked(), self._open():
             return self._sessions
 
-    def append(self, batch: Batch) -> None:
+    def append(self, records: Sequence[Record], deleted: str | None = None) -> None:
+        frames: list[memoryview] = []
+        sessions: list[Session] = []
         try:
-            body = _encode(batch)
-            batch = _decode(body)  # A frame that can't be read back would block all that follow it.
-            if any(abs(r.position) >> 63 for r in batch.entries + batch.changes):
-                raise ValueError("a position is out of range")
+            for body in map(_encode, _batches(records, deleted)):
+                batch = _decode(body)  # A frame that can't be read back would block all that follow it.
+                if any(abs(r.position) >> 63 for r in batch.entries + batch.changes):
+                    raise ValueError("a position is out of range")
+                frames.append(memoryview(b"".join((b"\x1e", _head(body), body, b"\n"))))
+                sessions += batch.sessions
         except (TypeError, ValueError, RecursionError) as error:
             raise StoreError(f"This can't be stored: {error}.") from None
-        frame = memoryview(b"".join((b"\x1e", _head(body), body, b"\n")))
         with self._locked(), self._open() as file:
             mark, size = self._seen
-            self._seen = mark, size + len(frame)
-            while frame:
-                frame = frame[file.write(frame) :]
-            if batch.deleted is not None or len(self._sessions) > _REMEMBERED:
+            self._seen = mark, size + sum(map(len, frames))
+            for frame in frames:
+                while frame:
+                    frame = frame[file.write(frame) :]
+            if deleted is not None or len(self._sessions) > _REMEMBERED:
                 self._sessions = {}
-            self._sessions.update((session.id, session) for session in batch.sessions)
+            self._sessions.update((session.id, session) for session in sessions)
         if self._timer is None:
             self._timer = threading.Timer(SYNC_SECONDS, self.sync)
             self._timer.daemon = True

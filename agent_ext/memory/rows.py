@@ -86,14 +86,15 @@ def workspaces(db: DuckDBPyConnection) -> list[str]:
     return [path for (path,) in _select(db, sql)]
 
 
-def of_workspace(db: DuckDBPyConnection, workspace: str) -> list[Session | CachedStep | Fact]:
-    """The records that name it."""
+def of_workspace(db: DuckDBPyConnection, old: str, new: str) -> list[Session | CachedStep | Fact]:
+    """The records that name the old one, made to name the new."""
     steps = "SELECT record FROM steps WHERE (record ->> 'workspace') = ? ORDER BY rowid"
-    return [
-        *_records(db, CachedStep, steps, workspace),
-        *facts(db, workspace),
-        *sessions(db, workspace, None, "", 1 << 31),
+    found: list[Session | CachedStep | Fact] = [
+        *_records(db, CachedStep, steps, old),
+        *facts(db, old),
+        *sessions(db, old, None, "", 1 << 31),
     ]
+    return [replace(record, workspace=new) for record in found]
 
 
 def facts(db: DuckDBPyConnection, workspace: str) -> list[Fact]:
@@ -131,10 +132,10 @@ def entries(db: DuckDBPyConnection, session_id: str, turn_ids: Iterable[str]) ->
     return [entry for its in found.values() for entry in sorted(its, key=lambda entry: entry.position)]
 
 
-def count_messages(db: DuckDBPyConnection, session_id: str) -> int:
-    sql = f"SELECT count(*) FROM messages {_OWN}"
-    ((count,),) = _select(db, sql, *owner(session_id))
-    return int(count)
+def size(db: DuckDBPyConnection, session_id: str) -> int:
+    sql = f"SELECT sum(strlen(content) + strlen(rest) + 200) FROM messages {_OWN}"
+    ((total,),) = _select(db, sql, *owner(session_id))
+    return int(total or 0)
 
 
 def stretch(db: DuckDBPyConnection, id: str) -> Stretch | None:

@@ -1,7 +1,6 @@
 """One search of the index: gather candidates cheaply, then score those in full. All of it blocks."""
 
 import heapq
-import json
 import sqlite3
 import time
 from collections import defaultdict
@@ -9,6 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple
+
+import msgspec
 
 from ..api import MemoryQuery
 from ..ranking import rarity, terms, weight
@@ -164,7 +165,8 @@ class Search:
     def _totals(self, first: int = 0) -> tuple[float, float]:
         """The passages and terms in the sessions from that passage's on."""
         sql = "SELECT total(count), total(length) FROM sessions WHERE tag = ? AND id >= ?"
-        return self._db.execute(sql, (self._tag, first >> index.SHIFT)).fetchone()  # type: ignore[no-any-return]
+        count, length = self._db.execute(sql, (self._tag, first >> index.SHIFT)).fetchone()
+        return count, length
 
     def _estimate(self, ids: Collection[int], most: int, count: float) -> float:
         """A term is taken to be as dense in all sessions as in those that were read."""
@@ -175,7 +177,7 @@ class Search:
         sql = f"""SELECT json_group_array(id) FROM (SELECT words.rowid AS id FROM words {join}
             WHERE words MATCH :match ORDER BY 1 DESC LIMIT {most})"""
         (ids,) = self._db.execute(sql, self._values | {"match": self._match(words)}).fetchone()
-        return json.loads(ids)  # type: ignore[no-any-return]
+        return msgspec.json.decode(ids, type=list[int])
 
     def _match(self, words: Collection[str]) -> str:
         return " ".join(f'"{self._tag}{word}"' for word in words)

@@ -8,13 +8,11 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
-
-from msgspec.structs import replace
 
 from ..errors import StoreError
 from ..messages import Message, Stretch
@@ -22,7 +20,7 @@ from ..records import CachedStep, Change, Entry, Fact, Record, Session, Spending
 from . import rows
 from .database import FOLD_BYTES, Database
 from .failures import Busy, unusable
-from .journal import Batch, Journal
+from .journal import Journal
 from .worker import Worker
 
 if TYPE_CHECKING:
@@ -35,7 +33,7 @@ _Steps = dict[tuple[str, str], list[CachedStep]]
 
 INDEX = "search.sqlite"
 BULK = 5_000
-"""Of so many added records the writer makes the index, rather than leave it to the next search."""
+"""So many records in small sessions count as a large one."""
 _BULK_SECONDS = 120
 
 
@@ -60,16 +58,18 @@ class DuckStore:
         return Recall(self._directory / INDEX, self._read, self._patience)
 
     async def write(self, *records: Record) -> None:
-        batch = Batch.of(records)
-        if batch.facts:
+        if any(isinstance(record, Fact) for record in records):
             self._no_wiki = {}
-        await self._call(lambda store: store.append(batch))
+        await self._call(lambda store: store.append(records))
 
-    async def add(self, session: Session, pages: AsyncIterator[list[Record]]) -> None:
-        """Write a new session of any size while others use the store. It appears once it is whole."""
+    async def add(self, session: Session, pages: AsyncIterator[list[Record]], *, index: bool) -> None:
+        """Write a new session of any size while others use the store. It appears once it is whole.
+
+        With `index`, a large one is indexed here, rather than by the next search.
+        """
         first, second = await anext(pages), await anext(pages, None)
-        if second is None and self._unindexed + len(first) < BULK:
-            self._unindexed += len(first)
+        self._unindexed += len(first)
+        if second is None and self._unindexed < BULK:
             await self.write(session, *first)
             return
         async with self._indexing():
@@ -89,7 +89,8 @@ class DuckStore:
                 raise
             self._unindexed = 0
             with suppress(StoreError):  # All is stored, and a search will try again.
-                await self.recall.follow()
+                if index:
+                    await self.recall.follow()
 
     @asynccontextmanager
     async def _indexing(self) -> AsyncIterator[None]:
@@ -99,7 +100,7 @@ class DuckStore:
             yield
 
     async def _erase(self, session_id: str) -> None:
-        await self._call(lambda store: store.append(Batch(time.time(), deleted=session_id)))
+        await self._call(lambda store: store.append((), deleted=session_id))
 
     async def session(self, id: str) -> Session | None:
         known = await self._call(lambda store: store.journal.sessions())
@@ -122,8 +123,9 @@ class DuckStore:
     async def entries(self, session_id: str, turn_ids: list[str]) -> list[Entry]:
         return await self._read(lambda db: rows.entries(db, session_id, turn_ids))
 
-    async def count_messages(self, session_id: str) -> int:
-        return await self._read(lambda db: rows.count_messages(db, session_id))
+    async def size(self, session_id: str) -> int:
+        """About how many bytes its messages take as JSON."""
+        return await self._read(lambda db: rows.size(db, session_id))
 
     async def stretch(self, id: str) -> Stretch | None:
         return await self._read(lambda db: rows.stretch(db, id))
@@ -185,9 +187,8 @@ class DuckStore:
         """Give each old workspace's records to the new, and count the sessions. It can be done again."""
         count = 0
         for old, new in moves.items():
-            records = await self._read(partial(rows.of_workspace, workspace=old))
-            for start in range(0, len(records), 500):
-                await self.write(*(replace(record, workspace=new) for record in records[start : start + 500]))
+            records = await self._read(partial(rows.of_workspace, old=old, new=new))
+            await self.write(*records)
             count += sum(isinstance(record, Session) for record in records)
         return count
 
@@ -205,7 +206,7 @@ class DuckStore:
     async def vacuum(self) -> tuple[int, int]:
         """Leave nothing of what was deleted in any file. Gives their bytes before and after."""
 
-        def size(database: Database) -> int:
+        def taken(database: Database) -> int:
             files = [self._directory / INDEX, *self._directory.glob("memory.duckdb*")]
             return sum(file.stat().st_size for file in files if file.exists())
 
@@ -213,12 +214,12 @@ class DuckStore:
             for id in await self._read(rows.written_after_deletion):
                 await self._erase(id)
             await self.recall.follow()
-            before = await self._on_reader(size)
+            before = await self._on_reader(taken)
             await self._on_reader(Database.vacuum)
             await self.recall.vacuum()
         for leftover in self._directory.glob("snapshot-*/copy.duckdb"):
             await asyncio.to_thread(shutil.rmtree, leftover.parent, ignore_errors=True)
-        return before, await self._on_reader(size)
+        return before, await self._on_reader(taken)
 
     async def close(self) -> None:
         """Finish what was begun and free the files. A later call opens them again."""
@@ -242,7 +243,7 @@ class DuckStore:
             raise StoreError("A store can't be used after a fork. Make a new one in this process.")
         store = self._open = self._open or _OpenStore(self._directory, self._patience)
         try:
-            return await store.writer.run(lambda: job(store))
+            return await asyncio.wrap_future(store.writer.submit(lambda: job(store)))
         except OSError as error:
             raise unusable(self._directory, error) from None
 
@@ -276,12 +277,12 @@ class _OpenStore:
     def reader(self) -> Worker:
         return Worker("agent-ext database", self.database.chores)
 
-    def append(self, batch: Batch) -> None:
+    def append(self, records: Sequence[Record], deleted: str | None = None) -> None:
         # Acknowledge nothing that the database may never take, and don't outrun it.
         if not self.database.sound or self.journal.size > 8 * FOLD_BYTES:
             self.reader.submit(self.database.catch_up).result()
         self.database.used = time.monotonic()
-        self.journal.append(batch)
+        self.journal.append(records, deleted)
         self.reader.wake()
 
     def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import cast
+from typing import get_args
 
 from msgspec import Struct
 
@@ -23,6 +23,7 @@ Give up to six pages, or none, each headed `## fact:`, `## decision:` or `## dat
 page by using its title. Link a related page within a statement as [[Its title]]."""
 MESSAGE_TOKENS = 1_500
 _HEADING = re.compile(r"#{1,4}[ *]+(?:summary\W*|(fact|decision|data ?set)s?[ *]*:[ *]*(.*\w.*))", re.I)
+_KINDS: dict[str, PageKind] = {kind: kind for kind in get_args(PageKind)}
 _SOURCE = re.compile(r"\(turns? (\d{1,9})[\d, -]{0,40}\)\.?$", re.I)
 
 
@@ -78,7 +79,7 @@ def read(reply: str, title: str) -> Summary | None:
     formed = False
     for line in lines:
         if heading := _HEADING.fullmatch(line[:300]):
-            kind = cast(PageKind, (heading[1] or "").lower().replace(" ", ""))
+            kind = _KINDS.get((heading[1] or "").lower().replace(" ", ""))
             formed, page = True, (heading[2].strip("*[] "), kind) if kind else None
         elif formed and (other := re.fullmatch(r"#{2,4} +(.*\w.*)", line[:300])):
             page = other[1].strip("*[] "), "fact"

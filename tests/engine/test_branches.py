@@ -1,8 +1,12 @@
+import re
+
 import pytest
 
 from agent_ext import Agent
 from agent_ext.client import local
+from agent_ext.engine import history
 from agent_ext.errors import BadRequest, NotFound
+from tests.model_server import Reply
 
 
 @pytest.fixture
@@ -65,3 +69,23 @@ def test_an_unknown_branch_or_turn_is_refused(agent):
     for new_session in (False, True):
         with pytest.raises(NotFound):
             call("POST", agent.session_id, "fork", {"turn": "none", "new_session": new_session})
+
+
+def test_a_fork_keeps_the_long_attachments_of_an_original_that_is_deleted(agent, model, tmp_path):
+    (tmp_path / "long.txt").write_text("".join(f"Line {n}\n" for n in range(1, 9000)))
+    agent.run("Read", attachments=[tmp_path / "long.txt"])
+    (id,) = re.findall(r'read_attachment\(id="(\w+)"', asked(model)[-1])
+    copy = call("POST", agent.session_id, "fork", {"new_session": True})
+    call("DELETE", agent.session_id)
+    model.script(Reply(calls=[("read_attachment", {"id": id, "offset": 8999})]))
+    with Agent(workspace=tmp_path, session=copy["name"]) as forked:
+        assert forked.run("on").text.startswith("re Line 8999")
+
+
+def test_a_session_of_many_pages_is_shown_copied_and_continued_whole(agent, model, monkeypatch):
+    shown = call("GET", agent.session_id)["messages"]
+    monkeypatch.setattr(history, "PAGE", 2)
+    assert call("GET", agent.session_id)["messages"] == shown
+    copy = call("POST", agent.session_id, "fork", {"new_session": True})
+    call("POST", copy["id"], "chat", {"message": "four"})
+    assert asked(model) == ["one", "two", "three", "four"]

@@ -262,5 +262,5 @@ def test_a_long_session_is_exported_alike_by_another_process(tmp_path, monkeypat
     client = local.shared()
     data = b'{"role":"user","content":"Hello"}\n'
     id = client.call("POST", f"sessions/import?workspace={tmp_path}", data)["session"]["id"]
-    monkeypatch.setattr(transfer, "_IN_PROCESS_MESSAGES", 0)
+    monkeypatch.setattr(transfer, "_EXPORTED_HERE", 0)
     assert client.call("GET", f"sessions/{id}/export?format=messages") == data

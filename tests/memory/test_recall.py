@@ -184,3 +184,16 @@ async def test_a_vacuum_keeps_the_rest_and_its_vectors_and_writing_goes_on(store
     assert await texts(store, "cat", embedder=embedder) == await texts(store, "kitten") == ["my kitten"]
     assert embedder.seen == ["cat", "a truck"]
     assert sorted(session.id for session in await store.sessions()) == ["a", "c"]
+
+
+async def test_the_index_follows_a_database_that_is_restored_from_a_backup(store, tmp_path):
+    await say(store, "a", "first")
+    await store.close()
+    backup = (tmp_path / "memory.duckdb").read_bytes()
+    await say(store, "b", "needle", "and", "more")
+    assert await texts(store, "needle")
+    await store.close()
+    (tmp_path / "memory.duckdb").write_bytes(backup)
+    await say(store, "c", "private", workspace="/other")
+    assert await texts(store, "needle") == []
+    assert await texts(store, "private", "/other") == ["private"]

@@ -10,9 +10,12 @@ import textwrap
 import duckdb
 import pytest
 
+from agent_ext.api import MemoryQuery
 from agent_ext.errors import StoreError
-from agent_ext.memory import DuckStore
-from agent_ext.records import Session
+from agent_ext.memory import DuckStore, recall
+from agent_ext.memory.search import Bounds
+from agent_ext.messages import Message
+from agent_ext.records import Entry, Session
 
 PROGRAM = """
 import asyncio, itertools, os, signal, sys
@@ -173,3 +176,39 @@ async def test_a_full_disk_is_reported_and_the_next_call_tries_again(spawn, open
     """)
     assert process.communicate()[0].split() == ["reported"] * 2
     assert await ids(open_store()) == {"before", "after"}
+
+
+async def test_a_large_session_appears_whole_and_holds_up_no_search(open_store, monkeypatch):
+    monkeypatch.setattr(recall, "TURN_SECONDS", 0)
+    importer, other = open_store(), open_store()
+
+    def search():
+        return other.recall.search(MemoryQuery("needle"), Bounds("w"))
+
+    async def pages():
+        for at in range(3):
+            yield [Entry("s", "t", at, Message("user", "needle"))]
+        found = await search()
+        assert not found.hits and "being indexed" in found.notice and not await ids(other)
+
+    await importer.add(Session(id="s", workspace="w"), pages(), index=True)
+    found = await search()
+    assert (len(found.hits), found.notice, await ids(other)) == (3, "", {"s"})
+
+
+@pytest.mark.parametrize("ending", ["os.kill(os.getpid(), signal.SIGKILL)", "raise StoreError"])
+async def test_a_large_session_that_never_got_whole_is_gone_after_a_vacuum(spawn, open_store, ending):
+    process = spawn(f"""
+        from agent_ext.records import Turn
+        async def pages():
+            for id in "ab":
+                yield [Turn(id=id, session_id="s", parent_id=None)]
+            print(len(await store.turns("s")))
+            {ending}
+        await store.add(Session(id="s", workspace="w"), pages(), index=True)
+    """)
+    assert process.communicate()[0] == "2\n"
+    store = open_store()
+    assert not await ids(store)
+    await store.vacuum()
+    assert not await store.turns("s")

@@ -4,7 +4,6 @@ import asyncio
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 
 from ...api import Name
 from ...child import Overrun, in_child
-from ...errors import AgentError, BadRequest, ToolError
+from ...errors import BadRequest
 from ...interfaces import Store
 from ...memory import DuckStore
 from ...records import Entry, Record, Session, Turn
@@ -30,9 +29,9 @@ from .transcript import Lines, Said, Transcript
 T = TypeVar("T")
 
 MAX_BYTES = 250_000_000
-_IN_PROCESS_MESSAGES = 5_000
-_IN_PROCESS_BYTES = 500_000
-_PAGE_CHARACTERS = 1_000_000
+_EXPORTED_HERE, _IMPORTED_HERE = 8_000_000, 500_000
+"""Up to so many bytes, the work needs no process of its own."""
+_PAGE = 2_000
 Format = Literal["agent", "codex", "messages"]
 _WRITERS = {"agent": transcript.write, "codex": codex.write, "messages": plain.write}
 _READERS = {"agent-ext": transcript.read, "session_meta": codex.read}
@@ -62,16 +61,9 @@ def _admit(data: bytes, workspace: str, secrets: Secrets) -> tuple[Session, list
         raise BadRequest(f"{where}: {why[:300]}. Nothing was imported from this file.") from None
 
 
-async def _pages(turns: list[Turn], entries: list[Entry]) -> AsyncIterator[list[Record]]:
-    page: list[Record] = []
-    size = 0
-    for record in chain[Record](turns, entries):
-        if size > _PAGE_CHARACTERS:
-            yield page
-            page, size = [], 0
-        page.append(record)
-        size += 250 + (len(record.message.content) if isinstance(record, Entry) else 0)
-    yield page
+async def _pages(records: list[Record]) -> AsyncIterator[list[Record]]:
+    for start in range(0, len(records), _PAGE):
+        yield records[start : start + _PAGE]
 
 
 class Importer:
@@ -92,7 +84,7 @@ class Importer:
             (s.workspace, s.name) == (session.workspace, session.name) for s in self._known.values()
         ):
             session = replace(session, name="")
-        await history.add(store, session, _pages(turns, entries))
+        await history.add(store, session, _pages([*turns, *entries]), index=True)
         self._known[session.id] = session
         return Imported(session, len(entries), added=True)
 
@@ -102,16 +94,14 @@ async def _apart(engine: Engine, what: str, work: Callable[[Store], Coroutine[An
     try:
         call = partial(_with_store, engine.setup.settings.data_dir, work)
         return await in_child(call, 900, 8000, threading.Event())
-    except ToolError as error:
-        raise BadRequest(f"The {what} {error}." if isinstance(error, Overrun) else str(error)) from None
+    except Overrun as error:
+        raise BadRequest(f"The {what} {error}.") from None
 
 
 def _with_store(data_dir: str, work: Callable[[Store], Coroutine[Any, Any, T]]) -> T:
     store = DuckStore(Path(data_dir))
     try:
         return asyncio.run(work(store))
-    except AgentError as error:
-        raise ToolError(str(error)) from None
     finally:
         asyncio.run(store.close())
 
@@ -141,7 +131,7 @@ async def export_session(engine: Engine, id: str, format: Format = "agent") -> b
     async with conversation.lock:
         await conversation.refresh()
         work, store = partial(_export, format, conversation.session), conversation.store
-        if engine.has_own_store or await archive(store).count_messages(id) <= _IN_PROCESS_MESSAGES:
+        if engine.has_own_store or await archive(store).size(id) <= _EXPORTED_HERE:
             return await work(store)
         return await _apart(engine, "export", work)
 
@@ -150,6 +140,6 @@ async def export_session(engine: Engine, id: str, format: Format = "agent") -> b
 async def import_session(engine: Engine, body: bytes, workspace: Name | None = None) -> Imported:
     """Add a session from the raw body: an export, a Codex session, or lines of `{"role", "content"}`."""
     work = partial(_import, engine.setup.workspaces.find(workspace), engine.setup.secrets, body)
-    if not _IN_PROCESS_BYTES < len(body) <= MAX_BYTES or engine.has_own_store:
+    if not _IMPORTED_HERE < len(body) <= MAX_BYTES or engine.has_own_store:
         return await work(engine.store)
     return await _apart(engine, "import", work)

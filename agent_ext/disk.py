@@ -1,6 +1,5 @@
-"""Files as text, in the encoding that they came in, and writes that are whole or absent."""
+"""Reads that can't block, and writes that are whole or absent."""
 
-import codecs
 import contextlib
 import io
 import os
@@ -10,76 +9,11 @@ import sys
 import threading
 import uuid
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
 from .errors import ToolError
-
-SAMPLE_BYTES = 1 << 20
-_GUESS_BYTES = 1 << 15
-# The likelier first, which settles ties. Left to try all it knows, the library reads "café" as Urdu.
-_ENCODINGS = (
-    *("utf_8", "utf_16", "utf_32", "utf_16_le", "utf_16_be", "cp1252", "gb18030", "cp932", "cp949", "big5"),
-    *("cp1251", "cp1250", "euc_jp", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8_r"),
-    *("iso8859_2", "latin_1", "mac_roman", "cp850", "cp866"),
-)
-
-
-@dataclass(frozen=True)
-class Codec:
-    encoding: str = "utf_8"
-    bom: bytes = b""
-
-    @staticmethod
-    def of(data: bytes) -> "Codec | None":
-        """The codec of a file that begins with `data`, or None for a binary one."""
-        data = data[:SAMPLE_BYTES]
-        start = 0
-        # Valid UTF-8 is not put to the guess, which takes some of it for Latin-1, UTF-7 or ISO 2022.
-        try:
-            if data.count(0) * 50 <= len(data):  # A stray NUL, but not UTF-16 or binary.
-                codecs.utf_8_decode(data, "strict", len(data) < SAMPLE_BYTES)
-                return Codec(bom=codecs.BOM_UTF8 if data.startswith(codecs.BOM_UTF8) else b"")
-        except UnicodeDecodeError as error:
-            start = 0 if b"\0" in data else data.rfind(b"\n", 0, error.start) + 1
-        for encoding in ("utf_8", "utf_32_le", "utf_32_be", "utf_16_le", "utf_16_be"):
-            if data.startswith(bom := "\ufeff".encode(encoding)):
-                return Codec(encoding, bom)
-        return _guess(data[start:])
-
-    def decode(self, data: bytes) -> str:
-        """Bytes that mean nothing become lone surrogates, which `encode` turns back."""
-        return data[len(self.bom) :].decode(self.encoding, self._errors)
-
-    def encode(self, text: str) -> bytes:
-        return self.bom + text.encode(self.encoding, self._errors)
-
-    @property
-    def warning(self) -> str:
-        guessed = not self.encoding.startswith("utf")
-        return f"Not UTF-8: read as {self.encoding}, which is a guess." if guessed else ""
-
-    @property
-    def _errors(self) -> str:
-        return "surrogatepass" if self.encoding.startswith(("utf_16", "utf_32")) else "surrogateescape"
-
-
-def _guess(data: bytes) -> Codec | None:
-    import charset_normalizer
-
-    sample = data[:_GUESS_BYTES]
-    wide = b"\0" in data
-    if len(data) > _GUESS_BYTES and not wide:
-        sample = sample[: sample.rfind(b"\n") + 1] or sample  # Not through a character.
-    names = [name for name in _ENCODINGS if name.startswith("utf") == wide]
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=names, preemptive_behaviour=False)
-    best = matches.best()
-    if best is None or "\0" in str(best):
-        return None
-    tied = {name for match in matches if not best < match for name in match.could_be_from_charset}
-    return Codec(min(tied, key=names.index))
 
 
 @contextlib.contextmanager

@@ -16,8 +16,8 @@ from ..messages import visible
 from .commands import Later, command, table
 from .core import Engine
 from .host import Host
-from .imported import servers_of
 from .job import Job
+from .mcp_tools import servers_of
 from .routing import route
 from .setup import Setup
 

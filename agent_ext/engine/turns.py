@@ -28,8 +28,8 @@ from ..workspace import Workspace
 from . import remembering
 from .briefing import Briefing, brief, situation
 from .guide import Guide, session_pack
-from .imported import REFUSED, imported
 from .job import Job
+from .mcp_tools import REFUSED, imported
 from .prompting import CODE_ONLY, PRIVATE, system_prompt
 from .replay import Replay
 from .runs import Run, explain

@@ -20,8 +20,8 @@ from acp.core import DEFAULT_STDIO_BUFFER_LIMIT_BYTES
 from .. import __version__, api
 from ..engine import routes
 from ..engine.core import Engine
-from ..engine.imported import open_servers
 from ..engine.job import Parts
+from ..engine.mcp_tools import open_servers
 from ..errors import AgentError, BadRequest, RunFailed
 from ..events import Answer, Event, Request
 from ..harness.policy import SCOPES

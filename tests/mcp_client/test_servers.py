@@ -12,7 +12,7 @@ from mcp import types
 from agent_ext import events
 from agent_ext.api import Prompt
 from agent_ext.config import McpServerSettings, Settings
-from agent_ext.engine.imported import open_servers
+from agent_ext.engine.mcp_tools import open_servers
 from agent_ext.events import Answer
 from agent_ext.mcp_client.entries import McpEntry, target
 from agent_ext.mcp_client.names import full_name, prefix

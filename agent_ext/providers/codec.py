@@ -38,14 +38,14 @@ def decode(data: bytes | str) -> Any:
         except ValueError:
             lenient = json.dumps(json.loads(data.decode(errors="replace"), strict=False), ensure_ascii=False)
             value = msgspec.json.decode(well_formed(lenient))
-        if data.count(b"[") + data.count(b"{") < MAX_DEPTH or _is_shallow(value):
+        if data.count(b"[") + data.count(b"{") < MAX_DEPTH or is_shallow(value):
             return value
     except RecursionError:
         pass
     raise ValueError("JSON that is nested too deeply")
 
 
-def _is_shallow(value: Any) -> bool:
+def is_shallow(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
         insides = (v.values() if isinstance(v, dict) else v for v in level if isinstance(v, dict | list))

@@ -15,6 +15,7 @@ from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Un
 
 from . import policy_file
 from .config import McpServerSettings, PolicySettings, Settings
+from .config_yaml import Key, Scalar, plain, read
 from .disk import write_atomically
 from .errors import ConfigError
 from .locks import Locks
@@ -24,62 +25,12 @@ Section = TypeVar("Section", bound=HasTraits)
 _ADDED_UP = ("rules", "hooks", "mcp_servers", "blocklist")
 
 
-class _Key(str):
-    """A key that remembers where it was written."""
-
-    where = "Jupyter's configuration"
-
-
 class _PolicyEnviron(dict[str, str]):
     """Nothing of the user's shapes a policy: neither their `.env`, nor where their files lie."""
 
     def __init__(self, file: Path) -> None:
         super().__init__((name, value) for name, value in os.environ.items() if value)
         self.file = file
-
-
-class _Scalar(str):
-    """What YAML takes for a number, a truth value or a date. A setting that is text gets it as written."""
-
-    value: object
-
-
-class _Loader(yaml.SafeLoader):
-    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
-        """YAML would keep the last of two keys, and so a whole list of rules could be lost unseen."""
-        node, seen = super().compose_mapping_node(anchor), set()
-        for key, _ in node.value:
-            if (name := str(key.value)) in seen:
-                raise ConfigError(f"{_place(key)}: `{name}` is given twice. Join the two.")
-            seen.add(name)
-        return node
-
-    def construct_object(self, node: yaml.Node, deep: bool = False) -> Any:
-        value = super().construct_object(node, deep)
-        if not isinstance(node, yaml.ScalarNode) or isinstance(value, str | None):
-            return value
-        (scalar := _Scalar(node.value)).value = value
-        return scalar
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        self.flatten_mapping(node)
-        mapping = {}
-        for key_node, value_node in node.value:
-            (key := _Key(key_node.value)).where = _place(key_node)
-            mapping[key] = self.construct_object(value_node, deep=True)
-        return mapping
-
-
-def _place(node: yaml.Node) -> str:
-    return f"{node.start_mark.name}, line {node.start_mark.line + 1}"
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(part) for key, part in value.items()}
-    if isinstance(value, list):
-        return [_plain(part) for part in value]
-    return value.value if isinstance(value, _Scalar) else value
 
 
 def user_file() -> Path:
@@ -108,20 +59,6 @@ def _yaml_files() -> list[Path]:
     return [*others, saved_file(), user_file()]
 
 
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            values = yaml.load(file, _Loader) or {}
-    except FileNotFoundError:
-        return {}
-    except (OSError, RecursionError, ValueError, yaml.YAMLError) as error:
-        # Only the position, and not the line itself, which may hold a key.
-        raise ConfigError(f"{path} can't be read: {' '.join(str(error).split())}") from None
-    if not isinstance(values, dict):
-        raise ConfigError(f"{path} must hold `key: value` lines, such as `model: openai/gpt-6.2-sol`.")
-    return values
-
-
 def _merge(weak: Any, strong: Any, key: str = "") -> Any:
     if isinstance(weak, dict) and isinstance(strong, dict):
         kept = {k: v for k, v in weak.items() if k not in strong}
@@ -148,7 +85,7 @@ def _build(kind: type[Section], values: Any, environ: Mapping[str, str], where: 
     if not isinstance(values, dict):
         raise ConfigError(f"{where}: expected `key: value` lines here, with the keys {', '.join(traits)}.")
     for key, value in values.items():
-        where = getattr(key, "where", _Key.where)
+        where = getattr(key, "where", Key.where)
         if key not in traits:
             nearest = difflib.get_close_matches(key, traits, n=1, cutoff=0)[0]
             raise ConfigError(f"{where}: unknown key `{key}`. Did you mean `{nearest}`?")
@@ -174,10 +111,10 @@ def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str],
         return {str(k): _convert(each, v, environ, where) for k, v in value.items()}
     if isinstance(trait, Instance) and isinstance(trait.klass, type) and issubclass(trait.klass, HasTraits):
         return _build(trait.klass, value, environ, where)
-    if isinstance(trait, Unicode) and isinstance(value, _Scalar | int | float):
+    if isinstance(trait, Unicode) and isinstance(value, Scalar | int | float):
         return str(value)
     if type(value) is not str or isinstance(trait, Instance):
-        return _plain(value)
+        return plain(value)
 
     def variable(match: re.Match[str]) -> str:
         if match[1] not in environ and match[2] is None:
@@ -194,7 +131,7 @@ def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str],
 
 def layers(overrides: Mapping[str, Any]) -> list[tuple[Path | str, dict[str, Any]]]:
     """Each source with what it says, from the weakest to the strongest."""
-    return [*((path, _read(path)) for path in _yaml_files()), (_Key.where, dict(overrides))]
+    return [*((path, read(path)) for path in _yaml_files()), (Key.where, dict(overrides))]
 
 
 def load(overrides: Mapping[str, Any] | None = None, *, locked: bool = True) -> Settings:
@@ -224,7 +161,7 @@ def load(overrides: Mapping[str, Any] | None = None, *, locked: bool = True) -> 
 
 
 def _under_policy(file: Path, values: dict[str, Any], environ: Mapping[str, str]) -> Settings:
-    written = _read(file)
+    written = read(file)
     policy = _build(PolicySettings, written, _PolicyEnviron(file), str(file))
     keys = tuple(policy_file.keys(written, policy))
     ignored = tuple(
@@ -267,7 +204,7 @@ def mcp_secrets(server: McpServerSettings) -> list[str]:
 
 
 def saved() -> dict[str, Any]:
-    return dict(_plain(_read(saved_file())))
+    return dict(plain(read(saved_file())))
 
 
 def save(values: dict[str, Any], *, whole: bool = False) -> None:

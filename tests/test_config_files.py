@@ -26,6 +26,8 @@ def file(home):
         ("model: [a\nb: c", r"can't be read.*line 2"),
         ("rules: []\nmodel: a/b\nrules: []", r"line 3: `rules` is given twice"),
         ("model: 2027-13-01", r"can't be read"),
+        ("model: &a [*a]", r"every alias written out"),
+        ("a0: &a0 {}" + "".join(f"\na{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}" for n in range(40)), "alias"),
         ("just words", r"must hold `key: value`"),
     ],
 )

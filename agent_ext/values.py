@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
@@ -10,6 +11,8 @@ import msgspec
 from .errors import ToolError
 from .introspect import table
 from .messages import Image, ToolResult
+
+MAX_VALUES = 20_000
 
 
 def as_result(value: Any) -> ToolResult:
@@ -46,11 +49,13 @@ def _image(value: Any) -> Image | None:
 
 
 def _encode(value: Any) -> Any:
+    if isinstance(shape := getattr(value, "shape", None), tuple) and math.prod(shape) > MAX_VALUES:
+        return f"Of shape {shape}, so shown only in part:\n{value!r}"
     if hasattr(value, "iloc") and value.ndim == 1:
         # The labels of a pandas Series are half of what it says.
         pairs = [(str(label), item) for label, item in value.items()]
         return dict(pairs) if value.index.is_unique else pairs
-    for method in ("model_dump", "tolist"):
+    for method in ("model_dump", "tolist", "to_list"):
         if hasattr(value, method):
             return getattr(value, method)()
     return str(value)

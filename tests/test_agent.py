@@ -7,7 +7,9 @@ import subprocess
 import sys
 from typing import Literal
 
+import numpy
 import pandas
+import polars
 import psutil
 import pydantic
 import pytest
@@ -280,6 +282,17 @@ def test_a_partial_of_a_tool_stays_in_its_scopes():
 def test_a_series_keeps_its_labels(model, tmp_path):
     agent = Agent(workspace=tmp_path, tools=[lambda: pandas.Series({"north": 1, "south": 2})])
     assert call(model, agent, "lambda") == '{"north":1,"south":2}'
+
+
+@pytest.mark.parametrize("kind", [pandas.Series, polars.Series, numpy.array])
+def test_a_column_comes_whole_unless_it_is_large(model, tmp_path, kind):
+    def column(length: int):
+        return {"values": kind(numpy.arange(length))}
+
+    agent = Agent(workspace=tmp_path, tools=[column])
+    assert all(str(n) in agent.call("column", length=100).text for n in range(100))
+    large = agent.call("column", length=10_000_000).text
+    assert "(10000000,), so shown only in part" in large and len(large) < 1000
 
 
 def test_steering_keeps_the_agents_privacy_mode_and_hooks(model, tmp_path):

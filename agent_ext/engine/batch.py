@@ -26,7 +26,7 @@ from .turns import TurnRunner
 
 SAME_FAILURES = 20
 THROTTLED_TRIES = 5
-GATHERING_SECONDS = 0.002
+GATHERING_TURNS = 16
 Write = Callable[..., Awaitable[None]]
 
 
@@ -50,7 +50,9 @@ class _Ledger:
             await asyncio.shield(self._next)
 
     async def _write(self) -> None:
-        await asyncio.sleep(GATHERING_SECONDS)
+        # Rows that are about to finish get to share the write. A timer would leave the loop idle.
+        for _ in range(GATHERING_TURNS):
+            await asyncio.sleep(0)
         async with self._writing:
             cached, spent, self._cached, self._spent, self._next = self._cached, self._spent, [], {}, None
             said = (Message("assistant", "", model=model, usage=usage) for model, usage in spent.items())

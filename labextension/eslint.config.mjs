@@ -3,7 +3,7 @@ import { defineConfig } from 'eslint/config';
 import ts from 'typescript-eslint';
 
 export default defineConfig(
-  { ignores: ['lib'] },
+  { ignores: ['lib', 'src/chat/api.ts'] },
   js.configs.recommended,
   ts.configs.recommended,
   { rules: { eqeqeq: ['error', 'smart'] } },

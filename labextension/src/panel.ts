@@ -14,17 +14,8 @@ import type { Prompt } from './chat/api';
 import type { Source } from './chat/attachments';
 import { type Host, INSERT_CELL, loadFrom } from './chat/host';
 import { agentIcon } from './icon';
+import { insertCell } from './notebook/cells';
 import { connect } from './server';
-
-function insertCell(notebooks: INotebookTracker, source: string, cell_type: 'code' | 'markdown'): void {
-  const notebook = notebooks.currentWidget?.content;
-  if (!notebook?.model) throw new Error('Open a notebook to insert a cell into.');
-  const index = notebook.activeCellIndex + 1;
-  notebook.model.sharedModel.insertCell(index, { cell_type, source, metadata: {} });
-  notebook.activeCellIndex = index;
-  notebook.deselectAll();
-  void notebook.scrollToItem(index);
-}
 
 const DRAGGED_PATHS = 'application/x-jupyter-icontents';
 
@@ -83,8 +74,15 @@ class Panel extends Widget {
   moved = () => void this.mounted?.then(chat => chat.moved());
 
   private async mount() {
-    const [{ mount }, session] = await Promise.all([import('./chat'), this.lastSession()]);
-    return mount(this.node, this.host, (session as string | undefined) || null);
+    try {
+      const [{ mount }, session] = await Promise.all([import('./chat'), this.lastSession()]);
+      this.node.replaceChildren();
+      return mount(this.node, this.host, (session as string | undefined) || null);
+    } catch (error) {
+      this.mounted = undefined;
+      this.node.textContent = "The chat couldn't be loaded. Open it again, or reload the page.";
+      throw error;
+    }
   }
 
   protected onAfterShow(): void {
@@ -128,7 +126,11 @@ function activate(
       sessionStorage.setItem(key, id ?? '');
       void state?.save(key, id);
     },
-    insertCell: (source, type) => insertCell(notebooks, source, type),
+    insertCell(source, type) {
+      const notebook = notebooks.currentWidget?.content;
+      if (!notebook) throw new Error('Open a notebook to insert a cell into.');
+      insertCell(notebook, notebook.activeCellIndex + 1, source, type);
+    },
   };
   const panel = new Panel(host, async () => sessionStorage.getItem(key) ?? state?.fetch(key));
   app.shell.add(panel, 'right', { rank: 50, type: 'Agent' });
@@ -140,11 +142,13 @@ function activate(
   document.body.dataset[INSERT_CELL] = 'true';
   document.addEventListener(INSERT_CELL, event => {
     const [source, type] = (event as CustomEvent).detail;
-    insertCell(notebooks, source, type);
+    host.insertCell!(source, type);
   });
 
   app.commands.addCommand('agent:toggle', {
     label: 'Show or Hide the Agent',
+    // Notebook has no tabs beside its side panels, so it gets a button.
+    isVisible: ({ toolbar }) => !toolbar || app.name !== 'JupyterLab',
     execute: () => toggle(app.shell, panel),
   });
   app.commands.addCommand('agent:ask', {

@@ -1,10 +1,10 @@
 import type { JupyterFrontEnd } from '@jupyterlab/application';
 import { ServerConnection } from '@jupyterlab/services';
-import { Client, type Transport } from './chat/client';
+import { Client } from './chat/client';
 import { rest } from './chat/rest';
 
 /** The engine in this Lab's server, reached with Lab's own token, cookies and XSRF header. */
-export function transport(app: JupyterFrontEnd): Transport {
+export function transport(app: JupyterFrontEnd) {
   const settings = app.serviceManager.serverSettings;
   return rest(settings.baseUrl, (url, init, via) =>
     ServerConnection.makeRequest(url, init, via ? { ...settings, fetch: via as typeof fetch } : settings),

@@ -49,6 +49,8 @@ def context(shared_context):
     shared_context.remove_listener("weberror", note)
     for page in set(shared_context.pages) - before:
         page.close()
+    # A test's own server sets one, which the shared server would be sent too.
+    shared_context.clear_cookies(name="_xsrf", path="/")
     assert not [error for error in errors if "agent" in error or "blob:" in error]
 
 

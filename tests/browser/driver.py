@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from playwright.sync_api import expect, sync_playwright
 
 import agent_ext
 from tests.jupyter_server import TOKEN, JupyterServer
+from tests.model_server import ModelServer
 from tests.programs import program
 
 PATIENCE = 30_000
@@ -50,10 +52,8 @@ def new_context(browser, **options):
     return context
 
 
-def lab_server(home, *arguments, base_url=BASE_URL):
-    """JupyterLab and Notebook 7 with the latest `npm run build`, and with news and update checks off."""
-    built = Path(agent_ext.__file__).parent / "labextension"
-    assert built.is_dir(), "Run `npm install && npm run build` in labextension/ first."
+def offline_lab(home, *arguments, module="jupyterlab", **options):
+    """JupyterLab or Notebook 7, open to our scripts, and with news and update checks off."""
     server = JupyterServer(
         home,
         "--LabApp.expose_app_in_browser=True",
@@ -63,16 +63,37 @@ def lab_server(home, *arguments, base_url=BASE_URL):
         "--LabApp.extension_manager=readonly",
         "--ServerApp.jpserver_extensions=jupyter_lsp=False",
         *arguments,
-        module="jupyterlab",
-        base_url=base_url,
-        env={"JUPYTER_PATH": str(home / "extensions")},
+        module=module,
+        **options,
     )
-    shutil.copytree(built, home / "extensions" / "labextensions" / "agent-ext")
     for plugin, values in LAB_SETTINGS.items():
         file = server.config_dir / "lab" / "user-settings" / f"{plugin}.jupyterlab-settings"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(json.dumps(values))
     return server
+
+
+def lab_server(home, *arguments, base_url=BASE_URL):
+    """JupyterLab and Notebook 7 with the latest `npm run build`."""
+    built = Path(agent_ext.__file__).parent / "labextension"
+    assert built.is_dir(), "Run `npm install && npm run build` in labextension/ first."
+    shutil.copytree(built, home / "extensions" / "labextensions" / "agent-ext")
+    return offline_lab(home, *arguments, base_url=base_url, env={"JUPYTER_PATH": str(home / "extensions")})
+
+
+@contextmanager
+def scripted_lab(**options):
+    """A Lab tab and its scripted model, outside pytest. `options` are the browser window's."""
+    with (
+        tempfile.TemporaryDirectory() as home,
+        ModelServer() as model,
+        lab_server(Path(home)) as server,
+        chromium() as browser,
+    ):
+        server.configure(model.url)
+        context = new_context(browser, **options)
+        context.add_init_script("performance.setResourceTimingBufferSize(10000)")
+        yield Lab(context, server), model
 
 
 class Chat:
@@ -197,14 +218,18 @@ class Lab:
         preference = {} if kernel else {"shouldStart": False, "canStart": False}
         path = file.relative_to(self.server.root).as_posix()
         self.command("docmanager:open", path=path, kernelPreference=preference)
-        self.page.evaluate("jupyterapp.shell.currentWidget.context.ready")
+        self.page.evaluate("jupyterapp.shell.currentWidget.revealed")
+        # Lab draws cells one by one, so under load the page's last editor may still be the first cell's.
+        self.page.wait_for_function(
+            "jupyterapp.shell.currentWidget.content.widgets.slice(0, 5).every(cell => !cell.isPlaceholder())"
+        )
         if kernel:
             self.kernel_idle()
         return self.page.locator(".jp-NotebookPanel:visible")
 
     def kernel_idle(self):
         self.page.wait_for_function(
-            "jupyterapp.shell.currentWidget.sessionContext.session?.kernel?.status === 'idle'"
+            "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
         )
 
     def sources(self):

@@ -98,6 +98,22 @@ def test_a_cell_can_be_answered_after_its_tab_was_closed(lab, context, server, m
     assert (folder / "one").exists() and (folder / "two").exists()
 
 
+def test_a_card_over_the_notebook_stays_when_its_cell_shows_the_request_late(lab, model, folder):
+    model.script(Reply(calls=[("execute_command", {"command": "rm -rf old"})]), "Left alone.")
+    notebook, approval = start(lab, folder / "a.ipynb", "%%agent --tools execute_command\ngo")
+    expect(approval).to_have_attribute("data-dangerous", "true")
+    outputs = "jupyterapp.shell.currentWidget.content.widgets[0].model.outputs"
+    shown = lab.page.evaluate(f"{outputs}.toJSON()")
+    lab.page.evaluate(f"{outputs}.clear()")
+    notebook.locator(".agent-assist-banner input").fill("Keep it")
+    lab.page.evaluate(f"shown => {outputs}.fromJSON(shown)", shown)
+    for _ in range(2):
+        lab.page.wait_for_event("response", lambda response: "/v1/requests?" in response.url)
+    approval.get_by_role("textbox").press("Enter")
+    until(lambda: len(model.requests) == 2)
+    assert "Keep it" in asked(model)
+
+
 def test_a_kernel_without_the_package_gets_the_install_command(lab, server, folder):
     spec = server.home / "jupyter_data_dir" / "kernels" / "bare"
     spec.mkdir(parents=True, exist_ok=True)

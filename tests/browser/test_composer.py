@@ -49,7 +49,7 @@ def test_stop_hangs_up_on_the_model_and_keeps_what_was_said(chat, model):
 
 def test_a_message_sent_mid_run_steers_it(chat, model):
     go_on = Event()
-    model.script(Reply(["Looking", go_on], calls=[("list_directory", {"path": "."})]), "In French, then")
+    model.script(Reply(["Looking.", go_on], calls=[("list_directory", {"path": "."})]), "In French, then")
     chat.send("List")
     expect(chat.last).to_contain_text("Looking")
     with chat.page.expect_response(re.compile("/runs")):

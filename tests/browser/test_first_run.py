@@ -48,6 +48,17 @@ def test_a_key_is_tested_stored_for_the_user_alone_and_never_sent_back(first_run
     assert KEY not in reply.value.text() + chat.page.content() + server.request("GET", "providers").text
 
 
+def test_a_pasted_key_picks_its_service_unless_the_user_has_picked_one(first_run):
+    card = first_run().root.get_by_role("form", name="Use a provider")
+    provider, key = card.get_by_label("Provider"), card.get_by_label("API key")
+    key.fill("sk-proj-0123")
+    expect(provider).to_have_value("openai")
+    expect(key).to_have_value("sk-proj-0123")
+    provider.select_option("gemini")
+    key.fill("sk-ant-0123")
+    expect(provider).to_have_value("gemini")
+
+
 def test_a_model_is_pulled_into_ollama_with_a_progress_bar(first_run, model):
     go_on = Event()
     steps = [{"status": "pulling a1", "total": 100, "completed": 25}, {"status": "success"}]

@@ -58,6 +58,16 @@ def test_a_magics_session_is_continued_and_the_panel_catches_up_with_it(chat, mo
     expect(chat.turns).to_contain_text(["First answer", "Second answer", "Third answer"])
 
 
+def test_a_return_to_the_panel_fetches_no_messages_unless_a_turn_is_new(chat, model):
+    model.script("Once is enough")
+    chat.ask("Hello")
+    chat.input.blur()
+    with chat.page.expect_response(re.compile(r"/v1/sessions/\w+\?")) as reading:
+        chat.input.click()
+    assert reading.value.json()["messages"] == []
+    expect(chat.last).to_contain_text("Once is enough")
+
+
 def test_a_replayed_answer_is_marked(chat, server, model, folder):
     model.script("Forty-two")
     for title in ("Asked", "Asked again"):
@@ -126,5 +136,6 @@ def test_notebook_7_has_the_panel_and_a_reload_keeps_its_conversation(context, s
     tab.command("agent:toggle")
     expect(tab.chat.root).to_be_hidden()
     tab.reload()
-    expect(tab.show_chat().last).to_contain_text("Hello, Notebook")
+    tab.page.get_by_role("button", name="Agent", exact=True).click()
+    expect(tab.chat.last).to_contain_text("Hello, Notebook")
     tab.clear()

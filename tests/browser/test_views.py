@@ -76,7 +76,7 @@ def test_pages_are_searched_followed_edited_consolidated_and_deleted(visit, say,
 
 def test_what_was_recalled_stays_shown_and_a_hit_leads_to_its_turn(visit, say):
     say("/remember Units: Weights are in grams")
-    for number in range(13):
+    for number in range(35):
         say("About pelicans" if number == 1 else f"Question {number}", f"Answer {number}")
     chat = visit()
     chat.show("Memory")
@@ -86,8 +86,14 @@ def test_what_was_recalled_stays_shown_and_a_hit_leads_to_its_turn(visit, say):
     expect(chat.root.locator(".agent-retold")).to_contain_text("Answer 1")
     chat.button("Open the conversation").click()
     expect(chat.log.get_by_text("About pelicans")).to_be_in_viewport()
-    chat.log.evaluate("log => log.querySelector('.agent-earlier')?.click()")
+    expect(chat.log.get_by_text("Question 34")).to_have_count(0)
+    chat.log.evaluate("log => log.scrollTop = 0")
     expect(chat.turns.first).to_contain_text("Recalled from the wiki: Units.")
+    chat.log.evaluate("log => log.scrollTop = log.scrollHeight")
+    expect(chat.log.get_by_text("Question 20")).to_be_attached()
+    chat.button("Go to the latest").click()
+    expect(chat.log.get_by_text("Question 34")).to_be_in_viewport()
+    expect(chat.turns).to_have_count(10)
 
 
 def test_a_fact_leads_to_its_source_and_a_stored_compact_is_a_command(visit, say):

@@ -57,6 +57,10 @@ def test_the_widget_continues_the_magics_session_in_its_kernel(first_cell, lab, 
     chat.send("/nonsense")
     expect(chat.root.get_by_role("alert")).to_contain_text("There is no command /nonsense")
 
+    sheets = lab.page.evaluate("document.adoptedStyleSheets.length")
+    lab.command("notebook:clear-all-cell-outputs")
+    lab.page.wait_for_function("sheets => document.adoptedStyleSheets.length < sheets", arg=sheets)
+
 
 def test_a_named_widget_with_no_server_attaches_and_downloads(lab, server, model, folder):
     model.script(

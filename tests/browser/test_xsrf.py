@@ -9,4 +9,7 @@ def test_the_page_works_beside_another_servers_xsrf_cookie(browser, server, mode
         chat = open_page(context, server)
         expect(chat.picker("Model")).to_have_text("m")
         context.add_cookies([{"name": "_xsrf", "value": "00ff", "domain": "127.0.0.1", "path": "/"}])
+        statuses = []
+        chat.page.on("response", lambda response: statuses.append(response.status))
         expect(chat.ask("hi")).to_contain_text("Hello.")
+        assert statuses.count(403) == 1

@@ -26,7 +26,7 @@ export function completionProvider(app: JupyterFrontEnd, model: () => string): I
       setTimeout(() => mine.signal.aborted || cell.contentChanged.connect(abort));
       widget.content.activeCellChanged.connect(abort);
       try {
-        const insertText = await askOnce(app.serviceManager.serverSettings, 'complete', body, mine.signal);
+        const insertText = await askOnce(app, 'complete', body, mine.signal);
         reported = '';
         return { items: insertText ? [{ insertText }] : [] };
       } catch (error) {

@@ -1,5 +1,7 @@
 import type { IMimeBundle, IOutput } from '@jupyterlab/nbformat';
 import type { Image } from '../chat/api';
+import { terminal } from '../chat/format';
+import { shrunk } from '../chat/pictures';
 
 /** In privacy mode, the engine passes on only what comes before this. */
 const DATA = '\n--- output ---\n';
@@ -8,8 +10,6 @@ const IMAGES = 4;
 const PIXELS = 1400;
 const IMAGE_DATA = 4_500_000;
 const PICTURES = ['image/png', 'image/jpeg', 'image/svg+xml', 'image/webp', 'image/gif'];
-// eslint-disable-next-line no-control-regex
-const COLOUR_CODES = /\x1b\[[0-9;?]*[ -/]*[@-~]/g;
 
 const joined = (value: unknown): string =>
   typeof value === 'string' ? value : Array.isArray(value) ? value.join('') : (JSON.stringify(value) ?? '');
@@ -23,12 +23,7 @@ function clipped(text: string): string {
 }
 
 function textOf(output: IOutput): string {
-  if (output.output_type === 'stream') {
-    return joined(output.text)
-      .split(/\r?\n/)
-      .map(line => line.trimEnd().split('\r').at(-1))
-      .join('\n');
-  }
+  if (output.output_type === 'stream') return joined(output.text);
   if (output.output_type === 'error') {
     return (output.traceback as string[]).join('\n') || `${output.ename}: ${output.evalue}`;
   }
@@ -49,17 +44,10 @@ async function pictureOf(output: IOutput): Promise<Image | undefined> {
   const content = joined(data[kind]);
   image.src = `data:${kind}${kind.includes('svg') ? `,${encodeURIComponent(content)}` : `;base64,${content}`}`;
   await image.decode();
-  const scale = Math.min(1, PIXELS / Math.max(image.width, image.height));
-  const [width, height] = [image.width, image.height].map(side => Math.ceil(side * scale));
-  const canvas = Object.assign(document.createElement('canvas'), { width, height });
-  const context = canvas.getContext('2d')!;
   const lightInk = (output.metadata as IMimeBundle | undefined)?.needs_background === 'dark';
-  context.fillStyle = lightInk ? 'black' : 'white';
-  context.fillRect(0, 0, width, height);
-  context.drawImage(image, 0, 0, width, height);
-  const png = canvas.toDataURL();
-  const url = png.length < IMAGE_DATA / IMAGES ? png : canvas.toDataURL('image/jpeg', 0.7);
-  return { media_type: url.slice('data:'.length, url.indexOf(';')), data: url.split(',')[1] };
+  const encode = shrunk(image, PIXELS, lightInk ? 'black' : 'white');
+  const png = encode();
+  return png.data.length < IMAGE_DATA / IMAGES ? png : encode('image/jpeg');
 }
 
 /** A cell and some of its outputs, as the model gets them. */
@@ -68,7 +56,7 @@ export async function describe(id: string, source: string, outputs: IOutput[]) {
   const parts: string[] = [];
   let room = IMAGE_DATA;
   for (const output of outputs) {
-    parts.push(textOf(output).replace(COLOUR_CODES, ''));
+    parts.push(terminal(textOf(output)));
     const picture = images.length < IMAGES && (await pictureOf(output).catch(() => undefined));
     if (picture && (room -= picture.data.length) > 0) parts.push(`[figure ${images.push(picture)}]`);
   }

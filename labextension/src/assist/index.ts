@@ -8,6 +8,7 @@ import { INotebookTracker, type NotebookPanel } from '@jupyterlab/notebook';
 import { IRenderMimeRegistry } from '@jupyterlab/rendermime';
 import { ISettingRegistry } from '@jupyterlab/settingregistry';
 import type { Client } from '../chat/client';
+import { listModels } from '../chat/models';
 import { connect } from '../server';
 import { completionProvider } from './completion';
 import { installOffer } from './install';
@@ -35,12 +36,9 @@ const failedCell = ({ content }: NotebookPanel) =>
     .findLast(hasFailed);
 
 async function pickCompletionModel(client: Client, settings: ISettingRegistry.ISettings): Promise<void> {
-  const { providers } = await client.providers();
-  const models = providers.flatMap(({ name, ready, models, default_model }) =>
-    [default_model, ...models.map(({ id }) => id)].filter(id => ready && id).map(id => `${name}/${id}`),
-  );
-  const current = (settings.composite.completionModel as string) || OFF;
-  const items = [...new Set([OFF, current, ...models])];
+  const chosen = settings.composite.completionModel as string;
+  const items = [OFF, ...listModels(await client.call('GET providers'), chosen).map(({ id }) => id)];
+  const current = chosen || OFF;
   const label = 'As you type, this model gets the cell and those above it. A small, quick one is best.';
   const { value } = await InputDialog.getItem({ title: 'Inline completion', label, items, current });
   if (value) await settings.set('completionModel', value === OFF ? '' : value);

@@ -1,7 +1,8 @@
 import type { Cell } from '@jupyterlab/cells';
 import type { Notebook } from '@jupyterlab/notebook';
 import type { Client } from '../chat/client';
-import { button, card, element, row } from './dom';
+import { button, card, element, row } from '../dom';
+import { insertCell } from '../notebook/cells';
 
 const LOAD = '%load_ext agent_ext';
 
@@ -9,17 +10,14 @@ const LOAD = '%load_ext agent_ext';
 export function installOffer(client: Client, notebook: Notebook, cell: Cell): HTMLElement {
   const offer = card('Install agent-ext');
   offer.hidden = true;
-  void client.call<{ version: string; command: string | null }>('GET', 'assist/install').then(
+  void client.call('GET assist/install').then(
     ({ version, command }) => {
       const source = command ? `${command}\n${LOAD}` : LOAD;
       const way = command
         ? "This installs the server's version there, and loads it:"
         : `Install version ${version} there, from the same source as the server's copy, and load it:`;
       const insert = () => {
-        const index = notebook.widgets.indexOf(cell);
-        notebook.model?.sharedModel.insertCell(index, { cell_type: 'code', source, metadata: {} });
-        notebook.activeCellIndex = index;
-        notebook.deselectAll();
+        insertCell(notebook, notebook.widgets.indexOf(cell), source);
         notebook.activate();
       };
       offer.append(

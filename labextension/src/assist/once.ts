@@ -1,7 +1,8 @@
-import { ServerConnection } from '@jupyterlab/services';
+import type { JupyterFrontEnd } from '@jupyterlab/application';
 import type { ICellModel } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
-import { rest } from '../chat/rest';
+import type { Routes } from '../chat/api';
+import { transport } from '../server';
 
 const ABOVE = 20_000;
 
@@ -19,19 +20,17 @@ export function surroundings(panel: NotebookPanel, cell: ICellModel) {
 }
 
 /** Call a one-shot route, and give the text of its last event. Aborting stops the model. */
-export async function askOnce(
-  settings: ServerConnection.ISettings,
-  route: 'rewrite' | 'complete',
-  body: object,
+export async function askOnce<Name extends 'rewrite' | 'complete'>(
+  app: JupyterFrontEnd,
+  name: Name,
+  body: Routes[`POST assist/${Name}`]['given']['body'],
   signal: AbortSignal,
 ): Promise<string> {
-  const lastEvent = rest(settings.baseUrl, async (url, init) => {
-    const response = await ServerConnection.makeRequest(url, { ...init, signal }, settings);
-    if (!response.ok) return response;
-    const lines = (await response.text()).split('\n');
-    return new Response(lines.findLast(line => line.startsWith('data: '))?.slice('data: '.length));
-  });
-  const end = (await lastEvent.call('POST', `assist/${route}`, body)) as Record<string, string> | null;
-  if (end?.status !== 'done') throw new Error(end?.error || 'The answer broke off. Try again.');
-  return end.text;
+  let error = '';
+  for await (const events of transport(app).run(`assist/${name}`, body, signal)) {
+    const end = events.find(event => event.type === 'agent_end');
+    if (end?.status === 'done') return end.text;
+    error ||= end?.error ?? '';
+  }
+  throw new Error(error || 'The answer broke off. Try again.');
 }

@@ -1,10 +1,10 @@
 import type { CodeCell } from '@jupyterlab/cells';
 import type { IOutput } from '@jupyterlab/nbformat';
 import type { IOutputModel } from '@jupyterlab/rendermime';
-import { button, element } from './dom';
+import { button, element } from '../dom';
 import { REQUEST } from './requests';
 
-export interface OutputActions {
+interface OutputActions {
   ask(intent: 'fix' | 'explain', outputs: IOutput[]): void;
   installOffer(): HTMLElement;
 }
@@ -36,7 +36,6 @@ export function decorateOutputs(cell: CodeCell, actions: OutputActions): void {
       const ask = (intent: 'fix' | 'explain') => () => actions.ask(intent, [output.toJSON()]);
       const explain = button('Explain', ask('explain'));
       const bar = element('div', { className: 'agent-assist-actions' }, explain);
-      bar.dataset.lmSuppressShortcuts = 'true';
       if ((output.type === 'error' || output.type === 'stream') && lacksPackage(output)) {
         node.classList.add('agent-assist-offered');
         return node.append(actions.installOffer());

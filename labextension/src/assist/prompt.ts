@@ -2,8 +2,9 @@ import type { JupyterFrontEnd } from '@jupyterlab/application';
 import { type Cell, MarkdownCell } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { type PanelLayout, Widget } from '@lumino/widgets';
+import { onKeys } from '../chat/keys';
 import { diffView } from '../notebook/diff';
-import { button, card, element, field, row } from './dom';
+import { button, card, element, field, row } from '../dom';
 import { askOnce, surroundings } from './once';
 
 const HINT = 'Say what to change in this cell';
@@ -27,7 +28,7 @@ class Prompt extends Widget {
     this.addClass('agent-assist-prompt');
     const [send, close] = [button('Send', () => this.send()), button('Close', leave)];
     this.node.append(card('Inline prompt', row(this.input, send, close), this.status, this.result));
-    this.node.onkeydown = event => void (event.key === 'Escape' && !event.isComposing && leave());
+    this.node.onkeydown = onKeys({ Escape: leave });
     this.disposed.connect(() => this.asking.abort());
   }
 
@@ -83,12 +84,9 @@ class Prompt extends Widget {
       'problem',
     );
     const first = current
-      ? { label: 'Accept', onClick: () => this.accept() }
-      : { label: 'Try again on the edited cell', onClick: () => this.startOver(proposal.instructions) };
-    const choices = [
-      { ...first, primary: true },
-      { label: 'Discard', onClick: this.leave },
-    ];
+      ? button('Accept', () => this.accept(), true)
+      : button('Try again on the edited cell', () => this.startOver(proposal.instructions), true);
+    const choices = [first, button('Discard', this.leave)];
     this.result.append(diffView(proposal.before, proposal.after, choices, 'Proposed change'));
     if (this.node.contains(document.activeElement)) this.node.scrollIntoView({ block: 'nearest' });
   }
@@ -118,7 +116,7 @@ export function openPrompt(
   if (open) return open.input.focus();
   const rewrite: Rewrite = (source, instruction, signal) => {
     const body = { ...surroundings(panel, cell.model), source, instruction, model: model() || undefined };
-    return askOnce(app.serviceManager.serverSettings, 'rewrite', body, signal);
+    return askOnce(app, 'rewrite', body, signal);
   };
   const prompt = new Prompt(cell, rewrite, () => {
     prompt.dispose();

@@ -3,18 +3,20 @@ import type { NotebookPanel } from '@jupyterlab/notebook';
 import type { IRenderMime } from '@jupyterlab/rendermime';
 import { Signal } from '@lumino/signaling';
 import { Widget } from '@lumino/widgets';
-import type { Answer, Decision, RequestEvent } from '../chat/api';
+import type { Answer, RequestEvent, Waiting } from '../chat/api';
+import { asking } from '../chat/asking';
 import type { Client } from '../chat/client';
-import { DECISIONS } from '../chat/decisions';
 import { REQUESTS_WAIT } from '../notebook/socket';
-import { button, card, element, field, row } from './dom';
+import { button, card, element, field, row } from '../dom';
 
 export const REQUEST = 'application/vnd.agent-ext.request+json';
 const POLL = 2000;
+/** The server knows of a request a moment before its cell shows it. */
+const CELLS_HEAD_START = 1000;
 
 /** What busy cells wait on, as the server tells it. An output only names a request, as anyone can write one. */
 export class Requests {
-  waiting: { kernel_id: string; request: RequestEvent; client?: string }[] = [];
+  waiting: Waiting[] = [];
   readonly changed = new Signal<this, void>(this);
   private timer?: number;
   private queue = Promise.resolve();
@@ -29,9 +31,7 @@ export class Requests {
     return (this.queue = this.queue.then(async () => {
       clearTimeout(this.timer);
       try {
-        this.waiting = (
-          await this.client.call<{ requests: Requests['waiting'] }>('GET', 'requests')
-        ).requests;
+        this.waiting = (await this.client.call('GET requests')).requests;
         this.changed.emit();
         again = false;
       } catch {
@@ -43,34 +43,32 @@ export class Requests {
 
   /** It never takes the focus: a key meant for a cell must not answer it. */
   card(request: RequestEvent): HTMLElement {
-    const approval = request.kind === 'approval';
+    const { approval, title, hint, choices, inWords } = asking(request);
     const problem = element('p', { className: 'agent-assist-problem', role: 'alert' });
-    const answer = async (answer: Answer) => {
+    const answer = async (body: Answer) => {
       node.closest<HTMLElement>('.jp-Cell')?.focus({ preventScroll: true });
       node.disabled = true;
-      await this.client.answer(request.id, answer).catch(error => {
+      await this.client.call('POST requests/{id}', { id: request.id, body }).catch(error => {
         problem.textContent = error.message;
         node.disabled = false;
       });
       await this.refresh();
     };
-    const submit = () =>
-      input.value.trim() && answer({ decision: approval ? 'deny' : 'once', text: input.value });
-    const input = field(approval ? 'Or say what to do instead' : 'Your answer', submit);
-    const buttons = request.options.map((option, index) => {
-      if (!approval) return button(option, () => answer({ decision: 'once', text: option }));
-      const decide = () =>
-        answer({ decision: option as Decision, text: option === 'deny' ? input.value : '' });
-      return Object.assign(button(DECISIONS[option as Decision], decide, !index), { value: option });
-    });
+    const submit = () => input.value.trim() && answer(inWords(input.value));
+    const input = field(hint, submit);
+    const buttons = choices.map(choice =>
+      button(choice.label, () => answer(choice.answer(input.value)), choice.primary),
+    );
+    if (approval) buttons.forEach((button, index) => (button.value = request.options[index]));
     const node = card(
-      approval ? 'Approval' : 'Question',
+      title,
       element('p', { role: 'status' }, request.text),
       request.preview && this.preview(request),
       row(...buttons, input, approval ? '' : button('Answer', submit, true)),
       problem,
     );
     node.dataset.agentRequest = request.id;
+    node.dataset.dangerous = String(request.dangerous);
     return node;
   }
 
@@ -108,33 +106,38 @@ export class RequestRenderer extends Widget implements IRenderMime.IRenderer {
     if (!request) {
       const text = 'The agent is no longer waiting for an answer here.';
       this.node.replaceChildren(element('p', { className: 'agent-assist-note' }, text));
-    } else if (!cardsIn(this.node).has(request.id)) {
+    } else if (!cardsIn(this.node.closest('.jp-NotebookPanel') ?? this.node).has(request.id)) {
       this.node.replaceChildren(this.requests.card(request));
     }
   }
 }
 
-function cardsIn(...nodes: HTMLElement[]): Map<string | undefined, HTMLElement> {
+function cardsIn(...nodes: Element[]): Map<string | undefined, HTMLElement> {
   const cards = nodes.flatMap(node => [...node.querySelectorAll<HTMLElement>('[data-agent-request]')]);
   return new Map(cards.map(card => [card.dataset.agentRequest, card]));
+}
+
+/** A card stays until its request ends, as the user may be typing in it or about to click it. */
+function removeEnded(banner: HTMLElement, { waiting }: Requests): void {
+  for (const [id, card] of cardsIn(banner))
+    if (!waiting.some(({ request }) => request.id === id)) card.remove();
 }
 
 /** Shows over the notebook what no cell shows: after a reload, a cleared output, or from another tab. */
 export function showStrayRequests(panel: NotebookPanel, requests: Requests): void {
   const banner = new Widget();
   banner.addClass('agent-assist-banner');
-  const draw = () => {
-    const inCells = cardsIn(...panel.content.widgets.map(cell => cell.node));
-    const shown = cardsIn(banner.node);
-    const kernel = panel.sessionContext.session?.kernel?.id;
-    for (const { kernel_id, request } of requests.waiting) {
-      if (kernel_id !== kernel || inCells.has(request.id) || shown.delete(request.id)) continue;
-      banner.node.append(requests.card(request));
-    }
-    shown.forEach(card => card.remove());
-  };
-  // The cells' own cards hear the same signal, and must draw first.
-  requests.changed.connect(() => queueMicrotask(draw), banner);
+  function showIfStray(id: string): void {
+    const waiting = requests.waiting.find(({ request }) => request.id === id);
+    if (panel.isDisposed || !waiting || waiting.kernel_id !== panel.sessionContext.session?.kernel?.id)
+      return;
+    const shown = cardsIn(banner.node, ...panel.content.widgets.map(cell => cell.node));
+    if (!shown.has(id)) banner.node.append(requests.card(waiting.request));
+  }
+  requests.changed.connect(() => {
+    removeEnded(banner.node, requests);
+    for (const { request } of requests.waiting) setTimeout(showIfStray, CELLS_HEAD_START, request.id);
+  }, banner);
   panel.node.append(banner.node);
   panel.disposed.connect(() => banner.dispose());
   panel.sessionContext.kernelChanged.connect(
@@ -150,14 +153,13 @@ export function showStrayRequests(panel: NotebookPanel, requests: Requests): voi
 export function showOutsideRequests(requests: Requests): void {
   const banner = element('div', { className: 'agent-assist-banner agent-assist-outside jp-ThemedContainer' });
   requests.changed.connect(() => {
-    const shown = cardsIn(banner);
+    removeEnded(banner, requests);
     for (const { client, request } of requests.waiting) {
-      if (!client || shown.delete(request.id)) continue;
+      if (!client || cardsIn(banner).has(request.id)) continue;
       const text = `${client.replace(/^mcp:/, '')} (over MCP) calls ${request.name}. ${request.text}`;
-      document.body.append(...(banner.isConnected ? [] : [banner]));
+      if (!banner.isConnected) document.body.append(banner);
       banner.append(requests.card({ ...request, text }));
     }
-    shown.forEach(card => card.remove());
   });
   document.addEventListener(REQUESTS_WAIT, () => void requests.refresh());
 }
@@ -165,7 +167,7 @@ export function showOutsideRequests(requests: Requests): void {
 /** A key approves only what is on screen: otherwise its first press scrolls there. */
 export function answerByKey(panel: NotebookPanel, allow: boolean): void {
   const [card] = cardsIn(panel.node).values();
-  const choice = card?.querySelector<HTMLElement>(allow ? '.agent-assist-primary[value]' : '[value=deny]');
+  const choice = card?.querySelector<HTMLElement>(allow ? 'button[value]' : '[value=deny]');
   if (!choice) return card?.querySelector('input')?.focus();
   const { x, y, width, height } = choice.getBoundingClientRect();
   const onScreen = document.elementsFromPoint(x + width / 2, y + height / 2).includes(choice);

@@ -2,6 +2,7 @@
 
 import type * as api from './api';
 import type { Client } from './client';
+import { shrunk } from './pictures';
 
 const MOST = 20;
 const PREVIEW_PIXELS = 800;
@@ -36,14 +37,7 @@ export const fromFile = (file: File): Source => ({
 
 const megabytes = (bytes: number, round: typeof Math.ceil) => `${round(bytes / 1e4) / 100} MB`;
 
-async function previewOf(blob: Blob): Promise<api.Image> {
-  const bitmap = await createImageBitmap(blob);
-  const scale = Math.min(1, PREVIEW_PIXELS / Math.max(bitmap.width, bitmap.height));
-  const [width, height] = [bitmap.width, bitmap.height].map(side => Math.ceil(side * scale));
-  const canvas = Object.assign(document.createElement('canvas'), { width, height });
-  canvas.getContext('2d')!.drawImage(bitmap, 0, 0, width, height);
-  return { media_type: 'image/png', data: canvas.toDataURL().split(',')[1] };
-}
+const previewOf = async (blob: Blob) => shrunk(await createImageBitmap(blob), PREVIEW_PIXELS)();
 
 export class Attachments {
   private drafts: Draft[] = [];
@@ -84,7 +78,7 @@ export class Attachments {
     try {
       if (this.drafts.filter(draft => !draft.error).length > MOST)
         throw new Error(`A message takes at most ${MOST} files.`);
-      const { max_bytes } = await this.client.uploadLimit();
+      const { max_bytes } = await this.client.call('GET uploads');
       if (size > max_bytes) {
         throw new Error(
           `It has ${megabytes(size, Math.ceil)}, and limits.attachment_bytes allows ` +
@@ -92,7 +86,8 @@ export class Attachments {
         );
       }
       const blob = await read();
-      const upload = await this.client.upload(name, blob, fraction => change({ fraction }), abort.signal);
+      const onProgress = (fraction: number) => change({ fraction });
+      const upload = await this.client.upload('POST uploads', { name }, blob, onProgress, abort.signal);
       abort.signal.throwIfAborted();
       // The server reads formats that the browser can't.
       const preview = upload.kind === 'image' ? await previewOf(blob).catch(() => undefined) : undefined;

@@ -1,4 +1,4 @@
-import type * as api from './api';
+import type { Routes, RunEvent } from './api';
 
 /** The engine said no. Any other error means that it could not be reached. */
 export class Refusal extends Error {
@@ -18,71 +18,58 @@ export interface Transport {
   upload(path: string, file: Blob, onProgress: Progress, signal: AbortSignal): Promise<unknown>;
   download(path: string): Promise<Blob>;
   /** Batches of a run's events after number `after`, until the run or the connection ends. */
-  events(runId: string, after: number, signal?: AbortSignal): AsyncIterable<api.RunEvent[]>;
+  events(runId: string, after: number, signal?: AbortSignal): AsyncIterable<RunEvent[]>;
 }
 
 const GATEWAY_FAULTS = [502, 503, 504];
 
-export function query(values: Record<string, string | number | undefined>): string {
-  const given = Object.entries(values).filter(([, value]) => value !== undefined);
-  return `?${new URLSearchParams(given.map(([name, value]) => [name, String(value)]))}`;
+/** A lone surrogate, as from half a pasted emoji, is not valid in the server's JSON. */
+export const toJson = (value: unknown) =>
+  JSON.stringify(value, (_, part) => (typeof part === 'string' ? part.toWellFormed() : part));
+
+type Route = keyof Routes;
+/** A route's path and query parameters by name, and its `body`. */
+type Given<R extends Route> = Routes[R]['given'];
+type Answer<R extends Route> = Promise<Routes[R]['answer']>;
+
+function address(route: Route, { body, ...values }: Record<string, unknown> = {}) {
+  const [method, pattern] = route.split(' ');
+  const path = pattern.replace(/\{(\w+)\}/g, (_, name) => encodeURIComponent(String(values[name])));
+  const query = new URLSearchParams();
+  for (const [name, value] of Object.entries(values))
+    if (value != null && !pattern.includes(`{${name}}`)) query.set(name, String(value));
+  return { method, path: query.size ? `${path}?${query}` : path, body };
 }
 
 export class Client {
-  constructor(readonly transport: Transport) {}
+  constructor(private readonly transport: Transport) {}
 
-  /** Any route under `agent/api/v1/`. */
-  call<T>(method: string, path: string, body?: unknown): Promise<T> {
-    return this.transport.call(method, path, body) as Promise<T>;
+  call<R extends Route>(route: R, ...[given]: object extends Given<R> ? [Given<R>?] : [Given<R>]) {
+    const { method, path, body } = address(route, given);
+    return this.transport.call(method, path, body) as Answer<R>;
   }
 
-  providers = () => this.call<api.Providers>('GET', 'providers');
-  setUp = (setup: api.ProviderSetup) => this.call<api.Providers>('POST', 'providers', setup);
-  pull = (model: string) => this.call<{ run_id: string }>('POST', 'providers/ollama/pull', { model });
-  catalogue = (of: api.Whereabouts = {}) => this.call<api.Catalogue>('GET', `tools${query({ ...of })}`);
+  upload<R extends Route>(
+    route: R,
+    given: Given<R>,
+    file: Blob,
+    onProgress: Progress = () => {},
+    signal = new AbortController().signal,
+  ) {
+    return this.transport.upload(address(route, given).path, file, onProgress, signal) as Answer<R>;
+  }
 
-  sessions = (q: string) => this.call<{ sessions: api.Session[] }>('GET', `sessions${query({ q })}`);
-  create = (place: api.Place & { name?: string; workspace?: string }) =>
-    this.call<api.Session>('POST', 'sessions', place);
-  session = (id: string, head?: string) =>
-    this.call<api.SessionView>('GET', `sessions/${id}${head ? query({ head }) : ''}`);
-  change = (id: string, change: api.SessionChange) =>
-    this.call<api.Session>('PATCH', `sessions/${id}`, change);
-  delete = (id: string) => this.call('DELETE', `sessions/${id}`);
-
-  start = (id: string, prompt: api.Prompt) =>
-    this.call<{ run_id: string }>('POST', `sessions/${id}/runs`, prompt);
-  cancel = (runId: string) => this.call('POST', `runs/${runId}/cancel`);
-  answer = (requestId: string, answer: api.Answer) => this.call('POST', `requests/${requestId}`, answer);
-
-  sent = (id: string, turnId: string, round?: number) =>
-    this.call<api.SentRequests>('GET', `sessions/${id}/turns/${turnId}/request${query({ round })}`);
-  mentions = (q: string, place: api.Place, session?: string) =>
-    this.call<{ mentions: api.Mention[] }>('GET', `mentions${query({ q, ...place, session })}`);
-
-  uploadLimit = () => this.call<{ max_bytes: number }>('GET', 'uploads');
-  upload = (name: string, file: Blob, onProgress: Progress, signal: AbortSignal) =>
-    this.transport.upload(`uploads${query({ name })}`, file, onProgress, signal) as Promise<api.Upload>;
-  download = (name: string) =>
-    this.transport.download(`files/${name.split('/').map(encodeURIComponent).join('/')}`);
-
-  workplace = (of: api.Whereabouts) => this.call<api.Workplace>('GET', `workplace${query({ ...of })}`);
-  workspaces = () =>
-    this.call<{ workspaces: api.NamedWorkspace[]; outside_allowed: boolean }>('GET', 'workspaces');
-  addWorkspace = (workspace: api.NamedWorkspace) => this.call('POST', 'workspaces', workspace);
-  removeWorkspace = (name: string) => this.call('DELETE', `workspaces/${encodeURIComponent(name)}`);
-
-  grants = () => this.call<{ grants: api.Grant[] }>('GET', 'grants');
-  revoke = (grant: api.Grant) => this.call('POST', 'grants/revoke', grant);
-  audit = (session: string, limit: number) =>
-    this.call<{ entries: api.AuditEntry[] }>('GET', `audit${query({ session, limit })}`);
+  download<R extends Route>(route: R, given: Given<R>): Promise<Blob> {
+    // A file's name has folders, and some proxies refuse an escaped slash.
+    return this.transport.download(address(route, given).path.replaceAll('%2F', '/'));
+  }
 
   /** Every event of a run once, up to `agent_end`, across dropped connections. An abort ends it quietly. */
   async *follow(
     runId: string,
     signal?: AbortSignal,
     onOffline?: (offline: boolean) => void,
-  ): AsyncGenerator<api.RunEvent[]> {
+  ): AsyncGenerator<RunEvent[]> {
     let after = 0;
     for (let failures = 0; !signal?.aborted; failures++) {
       try {

@@ -1,7 +1,7 @@
 import type * as api from './api';
 import { Attachments, type Draft } from './attachments';
 import { Refusal } from './client';
-import type { Host } from './host';
+import type { Host, Place } from './host';
 import {
   apply,
   ended,
@@ -78,9 +78,8 @@ export class Conversation {
   focus = () => {};
   private opened = new AbortController();
   private queue = Promise.resolve(true);
-  /** A list of providers that was asked for before a set-up is stale. */
+  /** Counts, by which a late answer is known to be stale. */
   private setUps = 0;
-
   private locations = 0;
   private listings = 0;
 
@@ -123,23 +122,25 @@ export class Conversation {
     const { setUps } = this;
     return this.attempt(() =>
       Promise.all([
-        client.providers().then(providers => setUps === this.setUps && this.update({ providers })),
+        client.call('GET providers').then(providers => setUps === this.setUps && this.update({ providers })),
         this.loadTools(),
       ]),
     );
   }
 
-  private whereabouts(): api.Whereabouts {
+  private whereabouts() {
     const { sessionId: session, settings } = this.state;
     const of = session ? { session } : { workspace: settings.workspace ?? this.host.directory };
     return { ...of, ...this.host.place() };
   }
 
   /** The commands include the workspace's templates. One that is gone must not take the pickers with it. */
-  async loadTools(): Promise<void> {
+  private async loadTools(): Promise<void> {
     const { client } = this.host;
     const asked = ++this.listings;
-    const catalogue = await client.catalogue(this.whereabouts()).catch(() => client.catalogue());
+    const catalogue = await client
+      .call('GET tools', this.whereabouts())
+      .catch(() => client.call('GET tools'));
     if (asked === this.listings) this.update({ catalogue });
   }
 
@@ -147,12 +148,12 @@ export class Conversation {
   async locate(): Promise<void> {
     const asked = ++this.locations;
     this.loadTools().catch(() => {});
-    const workplace = await this.host.client.workplace(this.whereabouts()).catch(() => undefined);
+    const workplace = await this.host.client.call('GET workplace', this.whereabouts()).catch(() => undefined);
     if (asked === this.locations) this.update({ workplace });
   }
 
   async setUp(setup: api.ProviderSetup): Promise<void> {
-    this.update({ providers: await this.host.client.setUp(setup), problem: '' });
+    this.update({ providers: await this.host.client.call('POST providers', { body: setup }), problem: '' });
     this.setUps++;
     if (this.state.settings.model) await this.choose({ model: null });
   }
@@ -173,17 +174,18 @@ export class Conversation {
 
   /** Catch up with what a command, a magic or another tab did to the session. */
   async refresh(): Promise<void> {
-    const { providers, catalogue } = this.state;
+    const { providers, catalogue, loading } = this.state;
     if (!providers?.model || !catalogue) void this.loadCatalogues();
     void this.locate();
     // Nobody asked for this, so nobody is told if it fails: the next action says what is wrong.
-    await this.read(this.opened.signal).catch(() => {});
+    if (!loading) await this.read(this.opened.signal).catch(() => {});
   }
 
-  private async read(signal: AbortSignal): Promise<void> {
-    const { sessionId, turns, settings } = this.state;
-    if (!sessionId) return;
-    const view = await this.host.client.session(sessionId).catch(error => {
+  /** A brief reading has no messages, which may be megabytes. It is enough unless a turn is new. */
+  private async read(signal: AbortSignal, brief = this.state.turns.length > 0): Promise<void> {
+    const { sessionId: id, turns, settings } = this.state;
+    if (!id) return;
+    const view = await this.host.client.call('GET sessions/{id}', { id, brief }).catch(error => {
       if (!isGone(error)) throw error;
     });
     if (signal.aborted) return;
@@ -192,7 +194,10 @@ export class Conversation {
     if (settings === this.state.settings)
       this.update({ settings: settingsOf(view), contextWindow: view.context_window });
     if (turns !== this.state.turns || runningTurn(this.state)) return;
-    this.update({ turns: withFiles(merge(turns, storedTurns(view)), view.files) });
+    const stored = storedTurns(view);
+    const shown = new Map(turns.map(({ id, status }) => [id, status]));
+    if (brief && stored.some(({ id, status }) => shown.get(id) !== status)) return this.read(signal, false);
+    this.update({ turns: withFiles(merge(turns, stored), view.files) });
     if (view.run_id) void this.follow(newTurn(view.run_id), signal);
   }
 
@@ -222,11 +227,12 @@ export class Conversation {
     await (plain && this.state.settings.title ? this.locate() : this.refresh());
   }
 
-  private async begin(place: api.Place, signal: AbortSignal): Promise<string> {
-    const { client } = this.host;
-    const { id } = await client.create({ ...place, workspace: this.host.directory });
+  private async begin(place: Place, signal: AbortSignal): Promise<string> {
+    const { client, directory } = this.host;
+    const { id } = await client.call('POST sessions', { body: { ...place, workspace: directory } });
     signal.throwIfAborted();
-    if (Object.keys(this.state.settings).length) await client.change(id, this.state.settings);
+    const { settings } = this.state;
+    if (Object.keys(settings).length) await client.call('PATCH sessions/{id}', { id, body: settings });
     signal.throwIfAborted();
     this.update({ sessionId: id });
     this.host.remember(id);
@@ -241,8 +247,9 @@ export class Conversation {
     const unqueue = () => this.update({ queued: withoutOne(this.state.queued, message) });
     this.update({ problem: '', queued: replaces ? [] : [...this.state.queued, message] });
     const sent = await this.inOrder(async signal => {
-      const sessionId = this.state.sessionId ?? (await this.begin(place, signal));
-      const { run_id } = await this.host.client.start(sessionId, { ...prompt, ...place, attachments });
+      const id = this.state.sessionId ?? (await this.begin(place, signal));
+      const body = { ...prompt, ...place, attachments };
+      const { run_id } = await this.host.client.call('POST sessions/{id}/runs', { id, body });
       const { turns } = this.state;
       if (signal.aborted || turns.some(turn => turn.id === run_id)) return;
       const fork = turns.findIndex(turn => turn.id === replaces);
@@ -261,7 +268,7 @@ export class Conversation {
     const hint = setTimeout(() => whyStopWaits && this.update({ problem: whyStopWaits }), 1000);
     await this.inOrder(async () => {
       const running = this.state.turns.filter(turn => turn.status === 'running');
-      await Promise.all(running.map(turn => this.host.client.cancel(turn.id)));
+      await Promise.all(running.map(({ id }) => this.host.client.call('POST runs/{id}/cancel', { id })));
     });
     clearTimeout(hint);
     if (this.state.problem === whyStopWaits) this.dismiss();
@@ -273,7 +280,8 @@ export class Conversation {
     const { signal } = this.opened;
     this.update({ settings: { ...settings, ...change } });
     const saved = await this.inOrder(async () => {
-      if (this.state.sessionId) await this.host.client.change(this.state.sessionId, change);
+      const id = this.state.sessionId;
+      if (id) await this.host.client.call('PATCH sessions/{id}', { id, body: change });
     });
     // A refresh may have read the session just before the change got there.
     if (!signal.aborted) this.update({ settings: saved ? { ...this.state.settings, ...change } : settings });

@@ -1,10 +1,15 @@
-import type { Place } from './api';
 import type { Client } from './client';
 
 /** The heavy libraries, each a module of its own in agent_ext/static, loaded when an answer needs it. */
 export interface Extras {
   highlight: { highlight(code: string, language: string): string | undefined };
   maths: { typeset(tex: string, element: HTMLElement, display: boolean): void };
+}
+
+/** Where the user writes from. */
+export interface Place {
+  notebook?: string;
+  kernel_id?: string;
 }
 
 /** What the Lab panel, the widget or the stand-alone page gives to the chat. */

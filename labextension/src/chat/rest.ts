@@ -1,20 +1,27 @@
 import { createParser } from 'eventsource-parser';
 import type { RunEvent } from './api';
-import { type Progress, Refusal, type Transport } from './client';
+import { type Progress, Refusal, toJson, type Transport } from './client';
 
 /** Adds the login to a request, and sends it with `via`, or else with `fetch`. */
-export type Fetch = (url: string, init: RequestInit, via?: Carrier) => Promise<Response>;
+type Fetch = (url: string, init: RequestInit, via?: Carrier) => Promise<Response>;
 type Carrier = (request: Request) => Promise<Response>;
 
+let acceptedXsrf: string | undefined;
+
 /** Jupyter's login cookie, with the XSRF header that JupyterHub wants on GET too. */
-export const fetchWithLogin: Fetch = async (url, init, via = fetch) => {
+const fetchWithLogin: Fetch = async (url, init, via = fetch) => {
   const cookies = [...document.cookie.matchAll(/(?:^|; )_xsrf=([^;]*)/g)].map(match => match[1]);
   const send = (xsrf?: string) =>
     via(new Request(url, { ...init, headers: { ...init.headers, ...(xsrf && { 'X-XSRFToken': xsrf }) } }));
   // Each server on a host may have set one. A Hub's named server wants its own, which comes first,
   // and plain Tornado reads the last.
-  const response = await send(cookies[0]);
-  return response.status === 403 && cookies.length > 1 ? send(cookies.at(-1)) : response;
+  const first = cookies.find(cookie => cookie === acceptedXsrf) ?? cookies[0];
+  const response = await send(first);
+  if (response.status !== 403 || cookies.length < 2) return response;
+  const other = first === cookies[0] ? cookies.at(-1) : cookies[0];
+  const retried = await send(other);
+  if (retried.ok) acceptedXsrf = other;
+  return retried;
 };
 
 /** `fetch` doesn't tell how much of a body has gone. */
@@ -52,8 +59,10 @@ async function refusal(response: Response): Promise<Refusal> {
   return new Refusal(message ?? guess, status);
 }
 
+const asJson = (body: unknown) => ({ headers: { 'Content-Type': 'application/json' }, body: toJson(body) });
+
 /** `baseUrl` is the Jupyter server's, and ends in a slash. */
-export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
+export function rest(baseUrl: string, send: Fetch = fetchWithLogin) {
   async function request(path: string, init: RequestInit, via?: Carrier): Promise<Response> {
     const response = await send(`${baseUrl}agent/api/v1/${path}`, init, via).catch(cause => {
       throw new Error("Can't reach the Jupyter server. Check that it is still running.", { cause });
@@ -62,14 +71,21 @@ export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
     return response;
   }
 
-  return {
+  async function* stream(path: string, init: RequestInit): AsyncGenerator<RunEvent[]> {
+    const response = await request(path, init);
+    const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
+    const batch: RunEvent[] = [];
+    const parser = createParser({ onEvent: ({ data }) => batch.push(JSON.parse(data)) });
+    yield [];
+    for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
+      parser.feed(chunk.value);
+      yield batch.splice(0);
+    }
+  }
+
+  const transport: Transport = {
     async call(method, path, body) {
-      const headers = { 'Content-Type': 'application/json' };
-      // A lone surrogate, as from half a pasted emoji, is not valid in the server's JSON.
-      const json = JSON.stringify(body, (_, value) =>
-        typeof value === 'string' ? value.toWellFormed() : value,
-      );
-      const text = await (await request(path, { method, headers, body: json })).text();
+      const text = await (await request(path, { method, ...asJson(body) })).text();
       return text ? JSON.parse(text) : null;
     },
 
@@ -80,17 +96,13 @@ export function rest(baseUrl: string, send: Fetch = fetchWithLogin): Transport {
 
     download: async path => (await request(path, {})).blob(),
 
-    async *events(runId, after, signal) {
-      const headers = { 'Last-Event-ID': String(after) };
-      const response = await request(`runs/${runId}/events`, { headers, signal });
-      const reader = response.body!.pipeThrough(new TextDecoderStream()).getReader();
-      const batch: RunEvent[] = [];
-      const parser = createParser({ onEvent: ({ data }) => batch.push(JSON.parse(data)) });
-      yield [];
-      for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read()) {
-        parser.feed(chunk.value);
-        yield batch.splice(0);
-      }
-    },
+    events: (runId, after, signal) =>
+      stream(`runs/${runId}/events`, { headers: { 'Last-Event-ID': String(after) }, signal }),
+  };
+  return {
+    ...transport,
+    /** Start a run that lasts only as long as this request. */
+    run: (path: string, body: object, signal: AbortSignal) =>
+      stream(path, { method: 'POST', ...asJson(body), signal }),
   };
 }

@@ -1,6 +1,7 @@
 /** A conversation as the user sees it. Stored messages and live events both become these turns. */
 
 import type * as api from './api';
+import type { Details } from './details';
 
 export interface Reply {
   kind: 'reply';
@@ -8,20 +9,20 @@ export interface Reply {
   reasoning: string;
   streaming: boolean;
   stop?: api.Message['stop'];
-  replayed?: api.Details['replayed'];
+  replayed?: Details['replayed'];
 }
 
 export interface Call {
   kind: 'call';
   id: string;
   name: string;
-  arguments: api.Json;
+  arguments: api.ToolCall['arguments'];
   state: 'waiting' | 'running' | 'done' | 'failed';
   /** The end of the output while it runs, then the result. */
   text: string;
   fraction?: number | null;
   images?: api.Image[];
-  details?: api.Details;
+  details?: Details;
   /** The sub-agent that it started, as seen live. */
   child?: { name: string; turn: Turn };
 }
@@ -44,7 +45,7 @@ export interface Turn {
   /** A slash command. The engine stores none but `/undo`, `/compact` and `/merge`. */
   command: boolean;
   parts: Part[];
-  status: api.Status | 'running';
+  status: api.TurnView['status'];
   error: string;
   usage?: api.Usage;
   model?: string;
@@ -98,7 +99,7 @@ const leadsTo = (part: Part, name: string): boolean =>
   part.child?.turn.status === 'running' &&
   (part.child.name === name || part.child.turn.parts.some(part => leadsTo(part, name)));
 
-function called(turn: Turn, id: string, name: string, args: api.Json): Turn {
+function called(turn: Turn, id: string, name: string, args: api.ToolCall['arguments']): Turn {
   return add(turn, { kind: 'call', id, name, arguments: args, state: 'waiting', text: '' });
 }
 
@@ -217,9 +218,11 @@ function restore(turn: Turn, message: api.Message): Turn {
   }
 }
 
+type Stored = api.Message & { turn_id: string };
+
 /** The turns that have ended. The one in progress is told by its events. */
 export function storedTurns(view: api.SessionView): Turn[] {
-  const messages = Map.groupBy(view.messages, message => message.turn_id);
+  const messages = Map.groupBy(view.messages as unknown as Stored[], message => message.turn_id);
   return view.turns
     .filter(({ id }) => id !== view.run_id)
     .map(({ id, status, error, usage }) =>

@@ -2,7 +2,7 @@ import katex from 'katex';
 import css from 'katex/dist/katex.min.css';
 import { adopt } from '../standalone/adopt';
 
-adopt(document, css);
+adopt(css);
 
 export function typeset(tex: string, element: HTMLElement, displayMode: boolean): void {
   const errorColor = 'var(--jp-error-color1)';

@@ -85,8 +85,9 @@ function show(cell: ICodeCellModel, from: ICodeCell | undefined, running: boolea
 export function apply(notebook: Notebook, { ops, expect }: Batch): boolean {
   const shared = notebook.model!.sharedModel;
   const place = (key?: string) => shared.cells.findIndex(cell => cell.id === key);
+  const before = new Map(shared.cells.map(cell => [cell.id, cell]));
   const holds = ([key, source]: [string, string | null]) =>
-    place(key) >= 0 && (source === null || shared.cells[place(key)].getSource().toWellFormed() === source);
+    before.has(key) && (source === null || before.get(key)!.getSource().toWellFormed() === source);
   if (!Object.entries(expect).every(holds)) return false;
   const wholes = ops.map(op => op.whole && JSON.parse(op.whole));
   const { activeCell, activeCellIndex } = notebook;
@@ -109,4 +110,12 @@ export function apply(notebook: Notebook, { ops, expect }: Batch): boolean {
   const index = place(active) < 0 ? activeCellIndex : place(active);
   if (index !== notebook.activeCellIndex) notebook.activeCellIndex = index;
   return true;
+}
+
+/** For the user: the new cell becomes the active one. */
+export function insertCell(notebook: Notebook, index: number, source: string, cell_type = 'code'): void {
+  notebook.model?.sharedModel.insertCell(index, { cell_type, source, metadata: {} });
+  notebook.activeCellIndex = index;
+  notebook.deselectAll();
+  void notebook.scrollToItem(index);
 }

@@ -1,30 +1,22 @@
 import { type ChangeObject, diffArrays, diffWordsWithSpace } from 'diff';
-
-export interface DiffButton {
-  label: string;
-  onClick(): void;
-  primary?: boolean;
-}
+import { element } from '../dom';
 
 const CONTEXT_LINES = 2;
 /** Past this, the two texts are shown whole, one after the other. */
 const MILLISECONDS = 50;
 
-function element(tag: string, className: string, ...children: (Node | string)[]): HTMLElement {
-  const node = Object.assign(document.createElement(tag), { className });
-  for (const child of children) node.append(child);
-  return node;
-}
+type Tag = 'div' | 'ins' | 'del';
 
 const lines = (text: string) => (text ? text.split('\n') : []);
-const row = (tag: string, ...parts: (Node | string)[]) => element(tag, 'agent-diff-line', ...parts);
+const row = (tag: Tag, ...parts: (Node | string)[]) =>
+  element(tag, { className: 'agent-diff-line' }, ...parts);
 
 function unchanged(text: string[], first: boolean, last: boolean): HTMLElement[] {
   const [head, tail] = [first ? 0 : CONTEXT_LINES, last ? 0 : CONTEXT_LINES];
   const rows = (some: string[]) => some.map(line => row('div', line));
   const hidden = text.length - head - tail;
   if (hidden < 2) return rows(text);
-  const gap = element('div', 'agent-diff-gap', `${hidden} unchanged lines`);
+  const gap = element('div', { className: 'agent-diff-gap' }, `${hidden} unchanged lines`);
   return [...rows(text.slice(0, head)), gap, ...rows(text.slice(head + hidden))];
 }
 
@@ -38,10 +30,10 @@ function changed(removed: string[], added: string[]): HTMLElement[] {
     );
     return shared && shared > line.length / 2 ? parts : undefined;
   });
-  const side = (tag: string, text: string[], own: 'added' | 'removed') =>
+  const side = (tag: Tag, text: string[], own: 'added' | 'removed') =>
     text.map((line, index) => {
       const parts = words[index]?.filter(part => part[own] || !(part.added || part.removed));
-      const marked = parts?.map(part => (part[own] ? element('mark', '', part.value) : part.value));
+      const marked = parts?.map(part => (part[own] ? element('mark', {}, part.value) : part.value));
       return row(tag, ...(marked ?? [line]));
     });
   return [...side('del', removed, 'removed'), ...side('ins', added, 'added')];
@@ -58,20 +50,16 @@ function rows(before: string[], after: string[]): HTMLElement[] {
 }
 
 /** A title and buttons over the lines that differ. Where the texts are the same, only that bar. */
-export function diffView(before: string, after: string, buttons: DiffButton[], title = ''): HTMLElement {
-  const bar = element('div', 'agent-diff-bar', element('span', 'agent-diff-title', title));
-  for (const { label, onClick, primary } of buttons) {
-    const button = element('button', primary ? 'agent-diff-primary' : '', label);
-    button.addEventListener('click', () => onClick());
-    // Or the notebook takes Enter for its own shortcut.
-    button.dataset.lmSuppressShortcuts = 'true';
-    bar.append(button);
-  }
-  const view = element('div', 'agent-diff', bar);
-  view.role = 'group';
-  view.ariaLabel = title || 'Changes';
+export function diffView(before: string, after: string, buttons: HTMLElement[], title: string): HTMLElement {
+  const bar = element(
+    'div',
+    { className: 'agent-diff-bar' },
+    element('span', { className: 'agent-diff-title' }, title),
+    ...buttons,
+  );
+  const view = element('div', { className: 'agent-diff', role: 'group', ariaLabel: title }, bar);
   if (before !== after) {
-    const body = view.appendChild(element('div', 'agent-diff-lines'));
+    const body = view.appendChild(element('div', { className: 'agent-diff-lines' }));
     for (const line of rows(lines(before), lines(after))) body.append(line);
   }
   return view;

@@ -1,7 +1,7 @@
 import type { JupyterFrontEnd, JupyterFrontEndPlugin } from '@jupyterlab/application';
 import { ICommandPalette } from '@jupyterlab/apputils';
 import { INotebookTracker, type NotebookPanel } from '@jupyterlab/notebook';
-import { transport } from '../server';
+import { connect } from '../server';
 import { OpenNotebook } from './open';
 import type { Reviews } from './reviews';
 import { REQUESTS_WAIT, TabSocket } from './socket';
@@ -18,7 +18,7 @@ function activate(app: JupyterFrontEnd, tracker: INotebookTracker, palette: ICom
   async function showReviews(notebook: OpenNotebook): Promise<void> {
     const { Reviews } = await import('./reviews');
     if (notebook.context.isDisposed) return;
-    if (!reviews.has(notebook)) reviews.set(notebook, new Reviews(notebook, transport(app)));
+    if (!reviews.has(notebook)) reviews.set(notebook, new Reviews(notebook, connect(app)));
     await reviews.get(notebook)!.refresh();
   }
 

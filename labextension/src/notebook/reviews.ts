@@ -2,20 +2,13 @@ import { showErrorMessage } from '@jupyterlab/apputils';
 import type { Cell } from '@jupyterlab/cells';
 import type { NotebookPanel } from '@jupyterlab/notebook';
 import { type PanelLayout, Widget } from '@lumino/widgets';
-import type { Transport } from '../chat/client';
+import type { Review, Verdict } from '../chat/api';
+import type { Client } from '../chat/client';
+import { button } from '../dom';
 import { diffView } from './diff';
 import type { OpenNotebook } from './open';
 
-export type Decision = 'keep' | 'revert';
-
-interface Review {
-  id: string;
-  kind: 'added' | 'replaced' | 'deleted' | 'moved';
-  before: string;
-  model: string;
-  key: string;
-  index: number;
-}
+type Decision = Verdict['decision'];
 
 const TITLES = { added: 'Added', replaced: 'Changed', deleted: 'A cell was deleted here', moved: 'Moved' };
 
@@ -41,8 +34,8 @@ class Card extends Widget {
     if (now === this.shown || now === undefined) return;
     this.shown = now;
     const buttons = [
-      { label: 'Keep', primary: true, onClick: () => this.decide('keep') },
-      { label: 'Revert', onClick: () => this.decide('revert') },
+      button('Keep', () => this.decide('keep'), true),
+      button('Revert', () => this.decide('revert')),
     ];
     const typed = kind === 'added' && now !== before ? ', and edited since' : '';
     this.node.replaceChildren(diffView(before, now, buttons, `${TITLES[kind]} by ${model}${typed}`));
@@ -66,7 +59,7 @@ export class Reviews {
 
   constructor(
     private readonly notebook: OpenNotebook,
-    private readonly server: Transport,
+    private readonly client: Client,
   ) {
     // A cell that is moved or reloaded is made anew.
     notebook.context.model.cells.changed.connect(() => {
@@ -78,10 +71,10 @@ export class Reviews {
   async refresh(): Promise<void> {
     const { context } = this.notebook;
     const turn = ++this.latest;
-    const path = `reviews?notebook=${encodeURIComponent(context.localPath)}`;
-    const answer = context.isDisposed ? null : await this.server.call('GET', path).catch(() => null);
+    if (context.isDisposed) return;
+    const answer = await this.client.call('GET reviews', { notebook: context.localPath }).catch(() => null);
     if (!answer || turn !== this.latest) return;
-    this.reviews = (answer as { reviews: Review[] }).reviews;
+    this.reviews = answer.reviews;
     const old = new Set(this.cards);
     this.cards = [...this.notebook.panels].flatMap(panel =>
       this.reviews.flatMap(review => this.card(panel, review, old) ?? []),
@@ -93,12 +86,9 @@ export class Reviews {
   private card(panel: NotebookPanel, review: Review, old: Set<Card>): Card | undefined {
     const cells = panel.content.widgets;
     const cell = cells.find(cell => cell.model.id === review.key) ?? cells[Math.max(review.index, 0)];
-    const same = (['id', 'kind', 'before', 'key', 'model'] as const).map(
-      name => (card: Card) => card.review[name] === review[name],
-    );
-    const kept = [...old].find(
-      card => !card.isDisposed && card.cell === cell && same.every(test => test(card)),
-    );
+    const same = (card: Card) =>
+      (['id', 'kind', 'before', 'key', 'model'] as const).every(name => card.review[name] === review[name]);
+    const kept = [...old].find(card => !card.isDisposed && card.cell === cell && same(card));
     if (kept) old.delete(kept);
     if (kept || !cell) return kept;
     const card = new Card(review, cell, decision => void this.send(decision, [review]));
@@ -116,8 +106,8 @@ export class Reviews {
   async send(decision: Decision, reviews: Review[]): Promise<void> {
     const body = { notebook: this.notebook.context.localPath, decision, cells: reviews.map(({ id }) => id) };
     this.notebook.panel.activate();
-    await this.server
-      .call('POST', 'reviews', body)
+    await this.client
+      .call('POST reviews', { body })
       .catch(error => showErrorMessage(`Couldn't ${decision} that`, error));
   }
 }

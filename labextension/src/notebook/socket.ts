@@ -1,20 +1,18 @@
 import { URLExt } from '@jupyterlab/coreutils';
 import type { ServerConnection } from '@jupyterlab/services';
 import { UUID } from '@lumino/coreutils';
+import { toJson } from '../chat/client';
 import type { Question } from './open';
 
 const REMEMBERED = 50;
 /** An event on the document: the server says that an outside agent waits for the user. */
 export const REQUESTS_WAIT = 'agent-ext:requests-wait';
 
-export interface Listener {
+interface Listener {
   state(): object;
   answer(path: string, question: Question): Promise<object>;
   news(path: string, news: 'saved' | 'reviews' | 'requests'): void;
 }
-
-const json = (value: object) =>
-  JSON.stringify(value, (_, part) => (typeof part === 'string' ? part.toWellFormed() : part));
 
 /** This tab's standing connection to the server. Its other end, agent_ext/server/tabs.py, has the protocol. */
 export class TabSocket {
@@ -54,7 +52,7 @@ export class TabSocket {
       this.changes.get(id) ?? this.listener.answer(path, question).catch(error => ({ error: String(error) }));
     if (question.batch) this.changes.set(id, answer);
     if (this.changes.size > REMEMBERED) this.changes.delete(this.changes.keys().next().value!);
-    const text = json(await answer);
+    const text = toJson(await answer);
     this.announce();
     if (socket.readyState === socket.OPEN) socket.send(`${id}\n${text}`);
   }
@@ -65,7 +63,7 @@ export class TabSocket {
     this.timer = undefined;
     if (!this.socket) return this.connect();
     if (this.socket.readyState !== this.socket.OPEN) return;
-    const state = json(this.listener.state());
+    const state = toJson(this.listener.state());
     if (state !== this.told) this.socket.send(`state\n${(this.told = state)}`);
   }
 

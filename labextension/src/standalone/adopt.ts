@@ -1,6 +1,7 @@
-/** Adds a style sheet in a way that a strict Content-Security-Policy allows. */
-export function adopt(root: DocumentOrShadowRoot, css: string): void {
+/** Adds a style sheet in a way that a strict Content-Security-Policy allows. Returns the way to remove it. */
+export function adopt(css: string): () => void {
   const sheet = new CSSStyleSheet();
   sheet.replaceSync(css);
-  root.adoptedStyleSheets = [...root.adoptedStyleSheets, sheet];
+  document.adoptedStyleSheets.push(sheet);
+  return () => (document.adoptedStyleSheets = document.adoptedStyleSheets.filter(other => other !== sheet));
 }

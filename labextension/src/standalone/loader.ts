@@ -57,7 +57,7 @@ function render({ model, el }: RenderProps) {
     .load<typeof import('./widget')>('widget')
     .then(({ show }) => show(el, model, kernel))
     .catch(error => void (el.textContent = error.message));
-  return () => shown.then(chat => chat?.dispose());
+  return () => shown.then(dispose => dispose?.());
 }
 
 export default { render };

@@ -8,7 +8,7 @@ import { rest } from '../chat/rest';
 import { adopt } from './adopt';
 
 const baseUrl = new URL('..', location.href).href;
-adopt(document, css);
+adopt(css);
 mount(
   document.querySelector('main')!,
   {

@@ -4,7 +4,7 @@ import type { AnyModel } from '@anywidget/types';
 import css from '../../style/standalone.css';
 import { mount } from '../chat';
 import type { RunEvent } from '../chat/api';
-import { Client, Refusal, type Transport } from '../chat/client';
+import { Client, Refusal, toJson, type Transport } from '../chat/client';
 import { type Host, INSERT_CELL, loadFrom } from '../chat/host';
 import { rest } from '../chat/rest';
 import { adopt } from './adopt';
@@ -31,7 +31,7 @@ const askOnce = async <T>(...asked: Parameters<typeof replyTo>) => valueOf<T>(aw
 
 function throughKernel(kernel: Kernel): Transport {
   return {
-    call: (method, path, body) => askOnce(kernel, { action: 'call', method, path, body }),
+    call: (method, path, body) => askOnce(kernel, JSON.parse(toJson({ action: 'call', method, path, body }))),
     async upload(path, file, onProgress, signal) {
       const upload = Math.random().toString(36);
       for (let at = 0; at < file.size && !signal.aborted; at += PIECE) {
@@ -67,13 +67,14 @@ async function reach(
   if (server) {
     const [baseUrl, instance] = server;
     const client = new Client(rest(baseUrl));
-    const health = await client.call<{ instance: string }>('GET', 'health').catch(() => undefined);
+    const health = await client.call('GET health').catch(() => undefined);
     if (health?.instance === instance) return { client, load: loadFrom(`${location.origin}${baseUrl}`) };
   }
   const whyStopWaits = 'Stop is waiting for the busy kernel. Interrupt the kernel to stop now.';
   return { client: new Client(throughKernel(kernel)), load: kernel.load, whyStopWaits };
 }
 
+/** Returns the way to take it down. */
 export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel) {
   const { session_id, kernel_id, server, directory } = await askOnce<Greeting>(kernel, { action: 'greet' });
   const host: Host = {
@@ -89,7 +90,7 @@ export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel
     host.insertCell = (...detail) => document.dispatchEvent(new CustomEvent(INSERT_CELL, { detail }));
   }
 
-  adopt(document, css);
+  const unstyle = adopt(css);
   const frame = document.createElement('div');
   frame.className = 'agent-widget';
   frame.classList.toggle(
@@ -103,5 +104,6 @@ export async function show(element: HTMLElement, model: AnyModel, kernel: Kernel
   });
   frame.dataset.jpSuppressContextMenu = 'true';
   element.replaceChildren(frame);
-  return mount(frame, host, session_id);
+  const chat = mount(frame, host, session_id);
+  return () => (chat.dispose(), unstyle());
 }

@@ -20,7 +20,7 @@ function diffClass(lines: string): string {
 function Diff({ code }: Props) {
   const runs = code.split(DIFF_LINES);
   return (
-    <code class="agent-diff">
+    <code class="agent-patch">
       {runs.map((lines, i) => lines && <span class={i % 2 ? diffClass(lines) : ''}>{lines}</span>)}
     </code>
   );

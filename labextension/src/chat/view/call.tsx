@@ -9,11 +9,10 @@ import {
 } from '@mdi/js';
 import type { ComponentChildren } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import type { Json } from '../api';
 import { Code, CodeBlock } from '../markdown/code';
 import type { Call } from '../transcript';
 import { Figures, Fold, Icon } from './controls';
-import { duration, terminal } from './format';
+import { duration, terminal } from '../format';
 
 const STATE_ICONS = { waiting: mdiClockOutline, running: mdiLoading, done: mdiCheck, failed: mdiClose };
 const STEP_ICONS = { pending: mdiCircleOutline, doing: mdiCircleHalfFull, done: mdiCheck };
@@ -22,12 +21,12 @@ const PROGRESS_LINES = 6;
 const WITHHELD = 'The model got only an outline';
 
 /** The first words of the first text argument: the path, the command or the code. */
-function gist(args: Json): string {
+function gist(args: Call['arguments']): string {
   const text = Object.values(args).find(value => typeof value === 'string') ?? '';
   return text.trimStart().slice(0, 200).split('\n')[0];
 }
 
-export function Arguments({ values }: { values: Json }) {
+function Arguments({ values }: { values: Call['arguments'] }) {
   return (
     <>
       {Object.entries(values).map(([name, value]) => {

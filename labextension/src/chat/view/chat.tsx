@@ -16,57 +16,35 @@ import {
 import { useCallback, useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { State } from '../conversation';
 import { Composer } from './composer';
-import { Icon, IconButton, onKeys, Problem } from './controls';
+import { onKeys } from '../keys';
+import { Icon, IconButton, Problem } from './controls';
 import { useFileTarget } from './files';
-import { HubNotices } from './hub';
 import { useAnswer, useConversation, usePacedState } from './hooks';
 import { Log } from './log';
 import { Option, Picker } from './pickers';
-import { SentRequests } from './sent';
-import { Sessions } from './sessions';
-import { Setup } from './setup';
-import { Announcer, Meters } from './status';
+import { Announcer, HubNotices, Meters } from './status';
 import { Terms } from './terms';
 
-type Screen = { name: keyof typeof TITLES; turnId?: string };
-const TITLES = {
-  sessions: 'Sessions',
-  setup: 'Add a provider',
-  sent: 'What the model saw',
-  workspaces: 'Workspaces',
-  memory: 'Memory',
-  skills: 'Skills',
-  branches: 'Branches',
-  transfer: 'Export, import',
-  usage: 'Usage',
-  servers: 'MCP servers',
-  permissions: 'Permissions',
+/** Those with an icon are in the menu. */
+const SCREENS = {
+  sessions: { title: 'Sessions', load: () => import('./sessions') },
+  setup: { title: 'Add a provider', load: () => import('./setup') },
+  sent: { title: 'What the model saw', load: () => import('./sent') },
+  workspaces: { title: 'Workspaces', load: () => import('./workspaces') },
+  memory: { title: 'Memory', icon: mdiBookOpenOutline, load: () => import('./memory') },
+  skills: { title: 'Skills', icon: mdiSchoolOutline, load: () => import('./skills') },
+  branches: { title: 'Branches', icon: mdiSourceBranch, load: () => import('./branches') },
+  transfer: { title: 'Export, import', icon: mdiSwapVertical, load: () => import('./transfer') },
+  usage: { title: 'Usage', icon: mdiChartBar, load: () => import('./usage') },
+  servers: { title: 'MCP servers', icon: mdiPowerPlugOutline, load: () => import('./servers') },
+  permissions: { title: 'Permissions', icon: mdiShieldCheckOutline, load: () => import('./permissions') },
 };
-const RARE = {
-  workspaces: () => import('./workspaces'),
-  memory: () => import('./memory'),
-  skills: () => import('./skills'),
-  branches: () => import('./branches'),
-  transfer: () => import('./transfer'),
-  usage: () => import('./usage'),
-  servers: () => import('./servers'),
-  permissions: () => import('./permissions'),
-};
-const MENU = [
-  ['memory', mdiBookOpenOutline],
-  ['skills', mdiSchoolOutline],
-  ['branches', mdiSourceBranch],
-  ['transfer', mdiSwapVertical],
-  ['usage', mdiChartBar],
-  ['servers', mdiPowerPlugOutline],
-  ['permissions', mdiShieldCheckOutline],
-] as const;
-const isRare = (name: string): name is keyof typeof RARE => name in RARE;
+type Screen = { name: keyof typeof SCREENS; turnId?: string };
 
-/** A screen whose code loads when it is first opened. */
-function Rare({ name, ...props }: { name: keyof typeof RARE; state: State; turnId?: string }) {
-  const { value: View, error } = useAnswer(async () => (await RARE[name]()).default, []);
-  return View ? <View {...props} /> : <Problem text={error} />;
+/** A screen's code loads when it is first opened. */
+function ScreenView({ name, ...props }: Screen & { state: State }) {
+  const { value: View, error } = useAnswer(async () => (await SCREENS[name].load()).default, []);
+  return <div class="agent-screen">{View ? <View {...props} /> : <Problem text={error} />}</div>;
 }
 
 function Welcome() {
@@ -99,21 +77,17 @@ export function Chat() {
   }, [focusRequests]);
   useLayoutEffect(() => {
     // What had the focus is now inert.
-    if (screen && screen.name !== 'sessions') root.current.querySelector('button')?.focus();
+    if (screen) root.current.querySelector('button')?.focus();
   }, [screen]);
 
   const back = () => conversation.focus();
   const toggleSessions = () => (screen?.name === 'sessions' ? back() : setScreen({ name: 'sessions' }));
   const inspect = useCallback((turnId: string, name: Screen['name']) => setScreen({ name, turnId }), []);
-  function open(id: string | null) {
-    void conversation.open(id);
-    back();
-  }
 
   const empty = !state.turns.length && !state.queued.length;
   const firstRun = providers && !providers.model && !settings.model;
   const title = screen
-    ? TITLES[screen.name]
+    ? SCREENS[screen.name].title
     : settings.title || state.turns.find(turn => !turn.command)?.message.slice(0, 80) || 'Agent';
   return (
     <div
@@ -126,14 +100,25 @@ export function Chat() {
       <div class="agent-header">
         {screen && <IconButton icon={mdiArrowLeft} label="Back to the conversation" onClick={back} />}
         <h2 title={title}>{title}</h2>
-        <IconButton icon={mdiPlus} label="New conversation" onClick={() => open(null)} />
+        <IconButton
+          icon={mdiPlus}
+          label="New conversation"
+          onClick={() => (conversation.open(null), back())}
+        />
         <IconButton icon={mdiHistory} label="Sessions" onClick={toggleSessions} />
         <Picker name="More" icon={mdiDotsHorizontal}>
           {close => (
             <div role="menu">
-              {MENU.map(([name, icon]) => (
-                <Option name={TITLES[name]} icon={icon} onClick={() => (close(), setScreen({ name }))} />
-              ))}
+              {Object.entries(SCREENS).map(
+                ([name, entry]) =>
+                  'icon' in entry && (
+                    <Option
+                      name={entry.title}
+                      icon={entry.icon}
+                      onClick={() => (close(), setScreen({ name } as Screen))}
+                    />
+                  ),
+              )}
             </div>
           )}
         </Picker>
@@ -146,7 +131,7 @@ export function Chat() {
           {!empty && <Log key={`${sessionId} ${state.openedAt}`} state={state} onInspect={inspect} />}
           {empty &&
             (firstRun ? (
-              <Setup providers={providers} lock={state.catalogue?.locks.providers} onDone={back} />
+              <ScreenView name="setup" state={state} />
             ) : providers && !state.loading ? (
               <Welcome />
             ) : (
@@ -159,18 +144,7 @@ export function Chat() {
             <HubNotices state={state} />
           </div>
         </div>
-        {screen && (
-          <div class="agent-screen">
-            {screen.name === 'sessions' && <Sessions onOpen={open} />}
-            {screen.name === 'setup' && <Setup providers={providers!} onDone={back} />}
-            {isRare(screen.name) && (
-              <Rare key={screen.name} name={screen.name} state={state} turnId={screen.turnId} />
-            )}
-            {screen.name === 'sent' && sessionId && (
-              <SentRequests sessionId={sessionId} turnId={screen.turnId!} />
-            )}
-          </div>
-        )}
+        {screen && <ScreenView key={screen.name} {...screen} state={state} />}
       </div>
       <Announcer state={state} />
     </div>

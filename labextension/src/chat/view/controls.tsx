@@ -2,6 +2,8 @@ import { mdiAlertCircleOutline, mdiCheck, mdiChevronRight, mdiContentCopy } from
 import type { ComponentChildren } from 'preact';
 import { useState } from 'preact/hooks';
 import type { Image } from '../api';
+import { urlOf } from '../pictures';
+import { onKeys } from '../keys';
 import { useConversation, useFocus } from './hooks';
 
 export function Icon({ path, class: name = '' }: { path: string; class?: string }) {
@@ -35,8 +37,10 @@ async function copy(text: string): Promise<void> {
     event.clipboardData?.setData('text/plain', text);
     event.preventDefault();
   };
-  document.addEventListener('copy', fill, { once: true, capture: true });
-  document.execCommand('copy');
+  document.addEventListener('copy', fill, true);
+  const copied = document.execCommand('copy');
+  document.removeEventListener('copy', fill, true);
+  if (!copied) throw new Error('The browser refused to copy. Select the text, and copy it by hand.');
 }
 
 export function CopyButton({ label, text }: { label: string; text(): string }) {
@@ -76,11 +80,15 @@ export function Fold({ summary, children, open: initially = false, class: name =
   );
 }
 
+/** The engine's own sentences put commands and settings in backticks. */
+export const withCode = (text: string) =>
+  text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? <code>{part}</code> : part));
+
 export function Problem({ text, children }: { text?: string; children?: ComponentChildren }) {
   return text ? (
     <div class="agent-problem" role="alert">
       <Icon path={mdiAlertCircleOutline} />
-      <span>{text}</span>
+      <span>{withCode(text)}</span>
       {children}
     </div>
   ) : null;
@@ -108,25 +116,53 @@ export function Confirm({ action, onEnd, children }: ConfirmProps) {
   );
 }
 
+interface FormProps {
+  name: string;
+  action: string;
+  busyAction?: string;
+  submit(field: (name: string) => string, fields: FormData): Promise<unknown>;
+  /** With this, the form can be cancelled. It is also called once `submit` has worked. */
+  onEnd?(): void;
+  children: ComponentChildren;
+}
+
+/** It keeps what was typed if `submit` fails. */
+export function Form({ name, action, busyAction = action, submit, onEnd, children }: FormProps) {
+  const [{ busy, error }, setState] = useState<{ busy?: boolean; error?: string }>({});
+  function onSubmit(event: SubmitEvent) {
+    event.preventDefault();
+    if (busy) return;
+    const fields = new FormData(event.target as HTMLFormElement);
+    setState({ busy: true });
+    submit(name => String(fields.get(name) ?? '').trim(), fields).then(
+      () => (setState({}), onEnd?.()),
+      error => setState({ error: error.message }),
+    );
+  }
+  return (
+    <form class="agent-card" aria-label={name} onSubmit={onSubmit} onKeyDown={onKeys({ Escape: onEnd })}>
+      {children}
+      <Problem text={error} />
+      <div class="agent-buttons">
+        <button class="agent-button agent-primary" aria-disabled={busy}>
+          {busy ? busyAction : action}
+        </button>
+        {onEnd && (
+          <button type="button" class="agent-button" onClick={onEnd}>
+            Cancel
+          </button>
+        )}
+      </div>
+    </form>
+  );
+}
+
 export function Figures({ images, alt }: { images?: Image[]; alt: string }) {
   return images?.length ? (
     <div class="agent-figures">
-      {images.map(({ media_type, data }) => (
-        <img src={`data:${media_type};base64,${data}`} alt={alt} />
+      {images.map(image => (
+        <img src={urlOf(image)} alt={alt} />
       ))}
     </div>
   ) : null;
 }
-
-/** The key belongs to an input method. Safari ends the composition first, and leaves only the key code. */
-const isComposing = (event: KeyboardEvent) => event.isComposing || event.keyCode === 229;
-
-/** Handles the keys that `actions` names, when pressed with no Shift, and keeps them from the page. */
-export const onKeys =
-  (actions: Record<string, (() => unknown) | false | undefined>) => (event: KeyboardEvent) => {
-    const action = !isComposing(event) && !event.shiftKey && actions[event.key];
-    if (!action) return;
-    event.preventDefault();
-    event.stopPropagation();
-    action();
-  };

@@ -12,6 +12,7 @@ import {
 import { useRef, useState } from 'preact/hooks';
 import type { Attachment } from '../api';
 import { type Draft, fromFile } from '../attachments';
+import { urlOf } from '../pictures';
 import { Icon, IconButton } from './controls';
 import { useConversation } from './hooks';
 
@@ -69,7 +70,7 @@ function DraftChip({ draft }: { draft: Draft }) {
   return (
     <li class="agent-chip" data-state={error ? 'failed' : !upload ? 'sending' : note ? 'warned' : 'ready'}>
       {preview && !note ? (
-        <img src={`data:${preview.media_type};base64,${preview.data}`} alt="" />
+        <img src={urlOf(preview)} alt="" />
       ) : (
         <Icon path={error ? mdiAlertCircleOutline : note ? mdiAlertOutline : iconOf(upload?.kind)} />
       )}
@@ -121,7 +122,8 @@ function Download({ file }: { file: string }) {
   async function onClick() {
     if (busy) return;
     setBusy(true);
-    await conversation.attempt(async () => save(await conversation.host.client.download(file), path.at(-1)!));
+    const blob = conversation.host.client.download('GET files/{name}', { name: file });
+    await conversation.attempt(async () => save(await blob, path.at(-1)!));
     setBusy(false);
   }
   const label = `Download ${path.join('/')}`;

@@ -1,9 +1,9 @@
 import { useMemo, useRef, useState } from 'preact/hooks';
-import { onKeys } from './controls';
-import { counted, hue } from './screen';
+import type { Graph, Node } from '../api';
+import { counted } from '../format';
+import { onKeys } from '../keys';
+import { hue } from './screen';
 
-export type Node = { id: string; title: string; rank: number; community: number };
-export type Graph = { nodes: Node[]; edges: { source: string; target: string }[] };
 type Disc = { x: number; y: number; r: number };
 
 const DRAWN = 400;
@@ -101,6 +101,7 @@ export function GraphView({ graph, onOpen }: { graph: Graph; onOpen(id: string):
       <svg
         ref={svg}
         class="agent-graph"
+        stroke-opacity={Math.max(0.14, 0.6 - edges.length / 200)}
         role="group"
         aria-label="Graph of pages"
         onMouseLeave={() => setActive(undefined)}

@@ -1,6 +1,6 @@
 import { createContext, type FunctionComponent } from 'preact';
 import { useContext, useEffect, useLayoutEffect, useMemo, useRef, useState } from 'preact/hooks';
-import type { Conversation, State } from '../conversation';
+import { type Conversation, runningTurn, type State } from '../conversation';
 import type { Extras } from '../host';
 
 export const ConversationContext = createContext<Conversation>(null!);
@@ -14,7 +14,7 @@ export function pure<Props extends object>(View: FunctionComponent<Props>): Func
 const FIRST_DELAY = 25;
 const LONGEST_REST = 300;
 
-/** The conversation's state. After each draw it rests twice as long, which leaves the page to the user. */
+/** The conversation's state. During a run it rests twice as long as each draw took, for the user's sake. */
 export function usePacedState(conversation: Conversation): State {
   const [state, setState] = useState(conversation.state);
   useLayoutEffect(() => {
@@ -27,6 +27,8 @@ export function usePacedState(conversation: Conversation): State {
       requestAnimationFrame(() => setTimeout(rest));
     }
     conversation.onChange = () => {
+      const { state } = conversation;
+      if (!state.queued.length && !runningTurn(state)) return setState(state);
       // A message that was just sent gets to the model before the page is busy drawing it.
       if (!resting) setTimeout(draw, FIRST_DELAY);
       resting = true;

@@ -4,19 +4,22 @@ import { runningTurn, scopeOf, type State } from '../conversation';
 import { IconButton } from './controls';
 import { type Props, TurnView } from './turn';
 
-/** A long session opens at its end; earlier turns are drawn as the user scrolls up to them. */
+/** A long session opens with this many turns drawn, and the others follow as the user scrolls to them. */
 const PAGE = 10;
-const NEAR_TOP = 200;
+const NEAR_MORE = 200;
 const NEAR_END = 8;
 
 export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInspect'>) {
   const { turns, queued } = state;
   const scroller = useRef<HTMLDivElement>(null!);
-  const position = useRef({ top: 0, fromEnd: 0, following: true }).current;
+  const position = useRef({ top: 0, fromEnd: 0, following: true, opened: false }).current;
   const [away, setAway] = useState(false);
   const openedAt = turns.findIndex(turn => turn.id === state.openedAt);
   const [wanted, setFirst] = useState(openedAt < 0 ? turns.length - PAGE : openedAt);
   const first = Math.max(0, Math.min(wanted, turns.length - PAGE));
+  const upTo = (index: number) => (index < turns.length ? index : Infinity);
+  const [end, setEnd] = useState(openedAt < 0 ? Infinity : upTo(openedAt + PAGE));
+  const later = end < Infinity;
 
   function toEnd() {
     position.following = true;
@@ -24,6 +27,16 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
     position.top = scroller.current.scrollTop;
   }
 
+  function toLatest() {
+    if (later) {
+      position.fromEnd = 0;
+      setFirst(turns.length - PAGE);
+      setEnd(Infinity);
+    }
+    toEnd();
+  }
+
+  const showLater = () => setEnd(upTo(end + PAGE));
   function showEarlier() {
     position.fromEnd = scroller.current.scrollHeight - scroller.current.scrollTop;
     setFirst(first - PAGE);
@@ -33,11 +46,13 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
     // A scroll event can arrive after the log was replaced.
     if (!scroller.current) return;
     const { scrollTop, scrollHeight, clientHeight } = scroller.current;
-    if (scrollHeight - scrollTop - clientHeight < NEAR_END) position.following = true;
+    const below = scrollHeight - scrollTop - clientHeight;
+    if (later && below < NEAR_MORE) showLater();
+    if (!later && below < NEAR_END) position.following = true;
     else if (scrollTop < position.top) position.following = false;
     position.top = scrollTop;
     setAway(!position.following);
-    if (first && scrollTop < NEAR_TOP && !position.following) showEarlier();
+    if (first && scrollTop < NEAR_MORE && !position.following) showEarlier();
   }
 
   useLayoutEffect(() => {
@@ -49,13 +64,13 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
   useLayoutEffect(() => {
     scroller.current.scrollTop = scroller.current.scrollHeight - position.fromEnd;
   }, [wanted]);
-  useLayoutEffect(toEnd, [turns.at(-1)?.id]);
   useLayoutEffect(() => {
-    const turn = scroller.current.querySelector<HTMLElement>(`[data-turn="${state.openedAt}"]`);
-    if (!turn) return;
+    const turn = !position.opened && scroller.current.querySelectorAll('article')[openedAt - first];
+    position.opened = true;
+    if (!turn) return toLatest();
     position.following = false;
     position.top = scroller.current.scrollTop = turn.offsetTop;
-  }, []);
+  }, [turns.at(-1)?.id]);
 
   const idle = !runningTurn(state);
   return (
@@ -76,7 +91,7 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
               Show earlier messages
             </button>
           )}
-          {turns.slice(first).map(turn => (
+          {turns.slice(first, end).map(turn => (
             <TurnView
               key={turn.id}
               turn={turn}
@@ -86,13 +101,18 @@ export function Log({ state, onInspect }: { state: State } & Pick<Props, 'onInsp
               onInspect={onInspect}
             />
           ))}
+          {later && (
+            <button class="agent-quiet agent-earlier" onClick={showLater}>
+              Show later messages
+            </button>
+          )}
           {queued.map(message => (
             <div class="agent-user agent-queued">{message}</div>
           ))}
         </div>
       </div>
-      {away && (
-        <IconButton class="agent-to-end" icon={mdiArrowDown} label="Go to the latest" onClick={toEnd} />
+      {(away || later) && (
+        <IconButton class="agent-to-end" icon={mdiArrowDown} label="Go to the latest" onClick={toLatest} />
       )}
     </div>
   );

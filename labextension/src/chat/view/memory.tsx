@@ -1,17 +1,15 @@
 import { mdiChevronLeft } from '@mdi/js';
 import { useState } from 'preact/hooks';
-import type { Usage } from '../api';
-import { query } from '../client';
 import type { State } from '../conversation';
-import { Icon, onKeys, Problem } from './controls';
-import { ago, spent } from './format';
-import { type Graph, GraphView } from './graph';
+import { onKeys } from '../keys';
+import { Icon, Problem } from './controls';
+import { ago, counted, spent } from '../format';
+import { GraphView } from './graph';
 import { useAnswer, useConversation } from './hooks';
-import { LINK, type Page, PageView, type Source } from './page';
-import { counted, Tabs, useEdits, whereOf } from './screen';
+import { LINK, PageView, type Source } from './page';
+import { Tabs, useEdits, whereOf } from './screen';
 import { StoredTurn } from './turn';
 
-type Hit = Source & Record<'text' | 'calls' | 'role' | 'tool', string> & { created: number };
 type Stop = { page: string } | Source;
 const BATCH = 50;
 const EVERY_PAGE = 1_000_000;
@@ -36,20 +34,15 @@ function Memory({ state }: { state: State }) {
   const [limit, setLimit] = useState(BATCH);
   const [trail, setTrail] = useState<Stop[]>([]);
   const [report, setReport] = useState('');
-  const get = <T,>(path: string, values: object) =>
-    client.call<T>('GET', `${path}${query({ ...where, ...values })}`);
   const pause = q ? 150 : 0;
-  const graph = useAnswer(() => get<Graph>('wiki/graph', { limit: EVERY_PAGE }), [edits]);
+  const graph = useAnswer(() => client.call('GET wiki/graph', { ...where, limit: EVERY_PAGE }), [edits]);
   const pages = useAnswer(
-    () => (tab === 'Pages' ? get<{ pages: Page[]; total: number }>('wiki/pages', { q, limit }) : undefined),
+    () => (tab === 'Pages' ? client.call('GET wiki/pages', { ...where, q, limit }) : undefined),
     [tab, q, limit, edits],
     pause,
   );
   const found = useAnswer(
-    () =>
-      tab === 'Messages'
-        ? get<{ hits: Hit[]; notice: string }>('memory/search', { q, limit: BATCH })
-        : undefined,
+    () => (tab === 'Messages' ? client.call('GET memory/search', { ...where, q, limit: BATCH }) : undefined),
     [tab, q],
     pause,
   );
@@ -60,9 +53,7 @@ function Memory({ state }: { state: State }) {
   const back = () => walk(trail.slice(0, -1));
   async function consolidate() {
     setReport('Consolidating…');
-    const done = await client
-      .call<{ merged: number; retired: number; usage: Usage }>('POST', `wiki/consolidate${query(where)}`)
-      .finally(() => setReport(''));
+    const done = await client.call('POST wiki/consolidate', where).finally(() => setReport(''));
     setReport(
       `Merged ${counted(done.merged, 'page')} and retired ${counted(done.retired, 'fact')}, for ${spent(done.usage)}.`,
     );
@@ -94,7 +85,7 @@ function Memory({ state }: { state: State }) {
         (!('turn_id' in stop) ? (
           <PageView
             key={stop.page}
-            path={`wiki/pages/${stop.page}${query(where)}`}
+            at={{ ...where, id: stop.page }}
             graph={graph.value}
             edits={edits}
             edit={edit}
@@ -182,4 +173,4 @@ function Memory({ state }: { state: State }) {
 }
 
 /** Another workspace has other pages, so the view starts afresh. */
-export default ({ state }: { state: State }) => <Memory key={query(whereOf(state))} state={state} />;
+export default ({ state }: { state: State }) => <Memory key={JSON.stringify(whereOf(state))} state={state} />;

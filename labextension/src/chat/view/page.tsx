@@ -1,30 +1,31 @@
 import { mdiDeleteOutline, mdiPencilOutline } from '@mdi/js';
 import { useState } from 'preact/hooks';
-import { Confirm, Fold, IconButton, Problem } from './controls';
-import { ago } from './format';
-import type { Graph } from './graph';
+import type { Fact, Graph, Page, Routes } from '../api';
+import { Confirm, Fold, Form, IconButton, Problem } from './controls';
+import { ago } from '../format';
 import { useAnswer, useConversation, useFocus } from './hooks';
-import { Form } from './screen';
 
-export type Source = { session_id: string; turn_id: string };
-type Fact = Source & { id: string; text: string; created: number };
-export type Page = { id: string; title: string; kind: string; facts: Fact[]; retired: Fact[] };
+export type Source = Pick<Fact, 'session_id' | 'turn_id'>;
+type Address = Routes['GET wiki/pages/{id}']['given'];
 export const LINK = /\[\[([^[\]\n]+)\]\]/g;
 const UNFOLDED = 10;
 const folded = (title: string) => title.trim().replace(/\s+/g, ' ').toLowerCase();
 
-function Editor({ page, path, onEnd }: { page: Page; path: string; onEnd(): void }) {
+function Editor({ page, at, onEnd }: { page: Page; at: Address; onEnd(): void }) {
   const { client } = useConversation().host;
   const all = [...page.facts, ...page.retired];
   const submit = (text: (name: string) => string) =>
-    client.call('PATCH', path, {
-      title: text('title'),
-      kind: text('kind'),
-      facts: [
-        ...all.filter(fact => text(fact.id) !== fact.text).map(({ id }) => ({ id, text: text(id) })),
-        { text: text('new') },
-      ].filter(fact => fact.text),
-      remove: all.map(fact => fact.id).filter(id => !text(id)),
+    client.call('PATCH wiki/pages/{id}', {
+      ...at,
+      body: {
+        title: text('title'),
+        kind: text('kind') as Page['kind'],
+        facts: [
+          ...all.filter(fact => text(fact.id) !== fact.text).map(({ id }) => ({ id, text: text(id) })),
+          { text: text('new') },
+        ].filter(fact => fact.text),
+        remove: all.map(fact => fact.id).filter(id => !text(id)),
+      },
     });
   return (
     <Form name="Edit the page" action="Save" submit={submit} onEnd={onEnd}>
@@ -59,7 +60,7 @@ function Editor({ page, path, onEnd }: { page: Page; path: string; onEnd(): void
 }
 
 interface Props {
-  path: string;
+  at: Address;
   graph?: Graph;
   edits: number;
   edit(action: () => unknown): void;
@@ -67,13 +68,13 @@ interface Props {
   onGone(): void;
 }
 
-export function PageView({ path, graph, edits, edit, onGo, onGone }: Props) {
+export function PageView({ at, graph, edits, edit, onGo, onGone }: Props) {
   const { client } = useConversation().host;
   const [mode, setMode] = useState<'edit' | 'delete'>();
-  const { value: page, error } = useAnswer(() => client.call<Page>('GET', path), [edits]);
+  const { value: page, error } = useAnswer(() => client.call('GET wiki/pages/{id}', at), [edits]);
   const end = (action = () => {}) => (setMode(undefined), edit(action));
   if (!page) return <Problem text={error} />;
-  if (mode === 'edit') return <Editor page={page} path={path} onEnd={() => end()} />;
+  if (mode === 'edit') return <Editor page={page} at={at} onEnd={() => end()} />;
 
   const link = (text: string, id?: string) =>
     id ? (
@@ -130,7 +131,10 @@ export function PageView({ path, graph, edits, edit, onGo, onGone }: Props) {
         <IconButton icon={mdiDeleteOutline} label="Delete the page" onClick={() => setMode('delete')} />
       </div>
       {mode === 'delete' && (
-        <Confirm action="Delete" onEnd={yes => end(() => yes && client.call('DELETE', path).then(onGone))}>
+        <Confirm
+          action="Delete"
+          onEnd={yes => end(() => yes && client.call('DELETE wiki/pages/{id}', at).then(onGone))}
+        >
           Delete this page for good? The conversations that it came from stay.
         </Confirm>
       )}

@@ -1,21 +1,14 @@
-import { useRef, useState } from 'preact/hooks';
-import type { AuditEntry, Grant } from '../api';
+import type { AuditEntry } from '../api';
 import type { State } from '../conversation';
 import { Problem } from './controls';
 import { useAnswer, useConversation } from './hooks';
+import { useEdits } from './screen';
 
 const AUDITED = 200;
 
-function Grants({ onRevoke }: { onRevoke(): void }) {
-  const conversation = useConversation();
-  const { client } = conversation.host;
-  const [edits, setEdits] = useState(0);
-  const { value, error } = useAnswer(client.grants, [edits]);
-  async function revoke(grant: Grant) {
-    onRevoke();
-    await conversation.attempt(() => client.revoke(grant));
-    setEdits(edits => edits + 1);
-  }
+function Grants({ edits, edit }: ReturnType<typeof useEdits>) {
+  const { client } = useConversation().host;
+  const { value, error } = useAnswer(() => client.call('GET grants'), [edits]);
   return (
     <>
       <h3>Always allowed</h3>
@@ -30,7 +23,7 @@ function Grants({ onRevoke }: { onRevoke(): void }) {
             <button
               class="agent-button"
               aria-label={`Revoke ${grant.tool} ${grant.target}`.trim()}
-              onClick={() => revoke(grant)}
+              onClick={() => edit(() => client.call('POST grants/revoke', { body: grant }))}
             >
               Revoke
             </button>
@@ -61,7 +54,10 @@ function Audit({ state: { sessionId, turns } }: { state: State }) {
   const { client } = useConversation().host;
   const last = turns.at(-1);
   const { value, error } = useAnswer(
-    async () => (sessionId ? (await client.audit(sessionId, AUDITED)).entries.toReversed() : []),
+    async () =>
+      sessionId
+        ? (await client.call('GET audit', { session: sessionId, limit: AUDITED })).entries.toReversed()
+        : [],
     [sessionId, last?.status, last?.parts.length],
   );
   return (
@@ -81,10 +77,10 @@ function Audit({ state: { sessionId, turns } }: { state: State }) {
 
 /** What the user has allowed for good, and what was done in this session on whose word. */
 export default function Permissions({ state }: { state: State }) {
-  const root = useRef<HTMLDivElement>(null);
+  const edits = useEdits();
   return (
-    <div ref={root} class="agent-settings" tabIndex={0} role="group" aria-label="Grants and audit">
-      <Grants onRevoke={() => root.current?.focus()} />
+    <div {...edits.frame} tabIndex={0} role="group" aria-label="Grants and audit">
+      <Grants {...edits} />
       <Audit state={state} />
     </div>
   );

@@ -9,9 +9,11 @@ import {
 } from '@mdi/js';
 import type { ComponentChildren } from 'preact';
 import { useEffect, useLayoutEffect, useRef, useState } from 'preact/hooks';
-import type { Catalogue, Providers } from '../api';
+import type { Catalogue } from '../api';
 import { modelOf, scopeOf, type State } from '../conversation';
-import { Icon, onKeys } from './controls';
+import { listModels } from '../models';
+import { onKeys } from '../keys';
+import { Icon } from './controls';
 import { useConversation } from './hooks';
 
 const MODELS_LISTED = 100;
@@ -100,21 +102,6 @@ export function Option({ name, description, role = 'menuitem', checked, icon, on
 
 const LOCKED = 'Locked by your administrator';
 
-function listModels({ providers }: Providers, current: string) {
-  const models = providers
-    .filter(provider => provider.ready)
-    .flatMap(({ name, label, models, default_model }) =>
-      (models.length || !default_model ? models : [{ id: default_model }]).map(model => ({
-        id: `${name}/${model.id}`,
-        name: model.display_name || model.id,
-        provider: label,
-      })),
-    );
-  if (!current || models.some(model => model.id === current)) return models;
-  const [provider, ...name] = current.split('/');
-  return [{ id: current, name: name.join('/') || current, provider }, ...models];
-}
-
 interface ModelMenuProps {
   models: ReturnType<typeof listModels>;
   current: string;
@@ -172,8 +159,10 @@ function ToolPickers({ catalogue, state }: { catalogue: Catalogue; state: State 
   const conversation = useConversation();
   const scope = scopeOf(state);
   const tools = settings.tools ?? catalogue.scopes.find(({ name }) => name === scope)?.tools ?? [];
-  const toggled = (name: string) =>
-    tools.includes(name) ? tools.filter(tool => tool !== name) : [...tools, name];
+  const toggle = (name: string) =>
+    conversation.choose({
+      tools: tools.includes(name) ? tools.filter(tool => tool !== name) : [...tools, name],
+    });
   return (
     <>
       <Picker name="Scope" value={scope}>
@@ -200,25 +189,14 @@ function ToolPickers({ catalogue, state }: { catalogue: Catalogue; state: State 
         {() => (
           <div role="menu">
             {catalogue.tools
-              .filter(({ name }) => allowed(name))
+              .toSorted((a, b) => +allowed(b.name) - +allowed(a.name))
               .map(({ name, description }) => (
                 <Option
                   role="menuitemcheckbox"
                   name={name}
-                  description={description}
-                  checked={tools.includes(name)}
-                  onClick={() => conversation.choose({ tools: toggled(name) })}
-                />
-              ))}
-            {catalogue.tools
-              .filter(({ name }) => !allowed(name))
-              .map(({ name }) => (
-                <Option
-                  role="menuitemcheckbox"
-                  name={name}
-                  description="Not allowed in this workspace"
-                  checked={false}
-                  icon={mdiCancel}
+                  {...(allowed(name)
+                    ? { description, checked: tools.includes(name), onClick: () => toggle(name) }
+                    : { description: 'Not allowed in this workspace', checked: false, icon: mdiCancel })}
                 />
               ))}
             {catalogue.locks['tools.enabled'] && (

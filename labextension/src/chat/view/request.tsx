@@ -1,11 +1,11 @@
 import { mdiAlert } from '@mdi/js';
 import { useState } from 'preact/hooks';
-import type { Answer, Decision, RequestEvent } from '../api';
-import { DECISIONS } from '../decisions';
+import type { Answer, RequestEvent } from '../api';
+import { asking } from '../asking';
 import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
-import { Arguments } from './call';
-import { Icon, onKeys } from './controls';
+import { onKeys } from '../keys';
+import { Icon } from './controls';
 import { useConversation } from './hooks';
 
 /** An approval or a question. It never takes the focus: a key meant for a cell must not answer it. */
@@ -13,51 +13,39 @@ export function RequestCard({ request }: { request: RequestEvent }) {
   const conversation = useConversation();
   const [text, setText] = useState('');
   const [sent, setSent] = useState(false);
-  const approval = request.kind === 'approval';
+  const { approval, title, hint, choices, inWords } = asking(request);
 
-  async function answer(answer: Answer) {
+  async function answer(body: Answer) {
     setSent(true);
     conversation.focus();
-    setSent(await conversation.attempt(() => conversation.host.client.answer(request.id, answer)));
+    setSent(
+      await conversation.attempt(() =>
+        conversation.host.client.call('POST requests/{id}', { id: request.id, body }),
+      ),
+    );
   }
-  const submitText = () => text.trim() && answer({ decision: approval ? 'deny' : 'once', text });
-  const hint = approval ? 'Or say what to do instead' : 'Your answer';
+  const submitText = () => text.trim() && answer(inWords(text));
 
   return (
-    <fieldset
-      class="agent-request"
-      data-dangerous={request.dangerous}
-      disabled={sent}
-      aria-label={approval ? 'Approval' : 'Question'}
-    >
+    <fieldset class="agent-request" data-dangerous={request.dangerous} disabled={sent} aria-label={title}>
       {approval ? (
         <>
           <p>
             {request.dangerous && <Icon path={mdiAlert} />}
             {request.text}
           </p>
-          {request.preview ? (
-            <Code code={request.preview} language={request.language} />
-          ) : (
-            <Arguments values={request.arguments} />
-          )}
+          <Code code={request.preview} language={request.language} />
         </>
       ) : (
         <Markdown text={request.text} />
       )}
       <div class="agent-buttons">
-        {request.options.map((option, index) => (
+        {choices.map(choice => (
           <button
-            class={`agent-button ${approval && !index && !request.dangerous ? 'agent-primary' : ''}`}
-            onClick={() =>
-              answer(
-                approval
-                  ? { decision: option as Decision, text: option === 'deny' ? text : '' }
-                  : { decision: 'once', text: option },
-              )
-            }
+            class={`agent-button ${choice.primary ? 'agent-primary' : ''}`}
+            onClick={() => answer(choice.answer(text))}
           >
-            {approval ? DECISIONS[option as Decision] : option}
+            {choice.label}
           </button>
         ))}
       </div>

@@ -1,15 +1,13 @@
-/** What the screens that load on demand share. */
+/** What the screens share. */
 
 import { mdiRadioboxBlank, mdiRadioboxMarked } from '@mdi/js';
-import type { ComponentChildren } from 'preact';
 import { useRef, useState } from 'preact/hooks';
 import type { State } from '../conversation';
-import { Icon, onKeys, Problem } from './controls';
+import { Icon } from './controls';
 import { useConversation } from './hooks';
 
 const HUES = ['#3b82d6', '#e07b1a', '#2a9d6f', '#c9508f', '#8a6be0', '#a88c00', '#1aa3b8', '#d9534a'];
 export const hue = (index: number) => HUES[index % HUES.length];
-export const counted = (n: number, noun: string) => `${n.toLocaleString('en')} ${noun}${n === 1 ? '' : 's'}`;
 
 /** The workspace of the next message. A session that follows the notebook may not have moved there yet. */
 export const whereOf = ({ sessionId, workplace }: State) =>
@@ -32,7 +30,7 @@ export function useEdits() {
     setBusy(false);
     setEdits(edits => edits + 1);
   }
-  return { edits, edit, busy, refocus, frame: { ref, class: 'agent-settings agent-stack', tabIndex: -1 } };
+  return { edits, edit, busy, refocus, frame: { ref, class: 'agent-sheet agent-stack', tabIndex: -1 } };
 }
 
 export function Tabs<Name extends string>(props: {
@@ -48,40 +46,6 @@ export function Tabs<Name extends string>(props: {
         </button>
       ))}
     </div>
-  );
-}
-
-interface FormProps {
-  name: string;
-  action: string;
-  submit(field: (name: string) => string, fields: FormData): Promise<unknown>;
-  onEnd(): void;
-  children: ComponentChildren;
-}
-
-/** It stays open, with what was typed, if `submit` fails. */
-export function Form({ name, action, submit, onEnd, children }: FormProps) {
-  const [{ busy, error }, setState] = useState<{ busy?: boolean; error?: string }>({});
-  function onSubmit(event: SubmitEvent) {
-    event.preventDefault();
-    if (busy) return;
-    const fields = new FormData(event.target as HTMLFormElement);
-    setState({ busy: true });
-    submit(name => String(fields.get(name) ?? '').trim(), fields).then(onEnd, error =>
-      setState({ error: error.message }),
-    );
-  }
-  return (
-    <form class="agent-card" aria-label={name} onSubmit={onSubmit} onKeyDown={onKeys({ Escape: onEnd })}>
-      {children}
-      <Problem text={error} />
-      <div class="agent-buttons">
-        <button class="agent-button agent-primary">{action}</button>
-        <button type="button" class="agent-button" onClick={onEnd}>
-          Cancel
-        </button>
-      </div>
-    </form>
   );
 }
 

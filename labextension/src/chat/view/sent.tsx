@@ -1,16 +1,17 @@
 import { mdiChevronLeft, mdiChevronRight } from '@mdi/js';
 import { useMemo, useState } from 'preact/hooks';
-import type { Json } from '../api';
+import type { State } from '../conversation';
 import { Code } from '../markdown/code';
 import { CopyButton, Fold, IconButton, Problem } from './controls';
-import { count } from './format';
+import { count, counted } from '../format';
 import { useAnswer, useConversation } from './hooks';
 
+type Json = Record<string, unknown>;
 const SHORT = 60;
 
 /** What tells one item of a list from the next: a message's role and first words, a tool's name. */
 function caption(value: object): string {
-  if (Array.isArray(value)) return `${value.length} ${value.length === 1 ? 'item' : 'items'}`;
+  if (Array.isArray(value)) return counted(value.length, 'item');
   const { role, name, type, content, text, function: tool } = value as Json;
   const words = [role ?? name ?? (tool as Json | undefined)?.name ?? type, content ?? text];
   return words
@@ -46,11 +47,15 @@ function Fields({ value }: { value: object }) {
 }
 
 /** The requests that a turn sent to its provider, one a round. */
-export function SentRequests({ sessionId, turnId }: { sessionId: string; turnId: string }) {
+export default function SentRequests({ state, turnId }: { state: State; turnId?: string }) {
   const { client } = useConversation().host;
   const [round, setRound] = useState<number>();
   const [raw, setRaw] = useState(false);
-  const { value: sent, error } = useAnswer(() => client.sent(sessionId, turnId, round), [round]);
+  const { value: sent, error } = useAnswer(
+    () =>
+      client.call('GET sessions/{id}/turns/{turn}/request', { id: state.sessionId!, turn: turnId!, round }),
+    [round],
+  );
   const request = useMemo(() => sent && JSON.parse(sent.body), [sent]);
   if (!sent) return <Problem text={error} />;
   return (

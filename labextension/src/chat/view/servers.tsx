@@ -1,11 +1,11 @@
 import { mdiPlus } from '@mdi/js';
 import { useEffect, useState } from 'preact/hooks';
-import type { Item } from '../api';
-import { Confirm, Fold, Icon, Problem } from './controls';
+import type { McpEntry } from '../api';
+import { counted } from '../format';
+import { Confirm, Fold, Form, Icon, Problem } from './controls';
 import { useAnswer, useConversation, useFocus } from './hooks';
-import { counted, Form, Tabs, useEdits } from './screen';
+import { Tabs, useEdits } from './screen';
 
-type Server = Record<'name' | 'target' | 'state' | 'error' | 'set_in', string> & { tools: Item[] };
 const POLL = 1000;
 const lines = (text: string) =>
   text
@@ -23,7 +23,7 @@ function pairs(text: string, mark: string): Record<string, string> {
   );
 }
 
-function pasted(text: string): unknown {
+function pasted(text: string): Record<string, McpEntry> | undefined {
   try {
     return JSON.parse(text)?.mcpServers;
   } catch (cause) {
@@ -42,7 +42,7 @@ function Add({ onEnd }: { onEnd(): void }) {
         : { command: text('command'), args: lines(text('args')), env: pairs(text('env'), '=') };
     const mcpServers = kind === 'JSON' ? pasted(text('json')) : { [text('name')]: entry };
     if (!mcpServers) throw new Error('The JSON needs the key "mcpServers", with the servers by name.');
-    await client.call('POST', 'mcp/servers', { mcpServers });
+    await client.call('POST mcp/servers', { body: { mcpServers } });
   }
   const field = (name: string, label: string, placeholder: string, rows = 0) => {
     const props = { name, placeholder, class: 'agent-field', autocomplete: 'off', spellcheck: false };
@@ -85,7 +85,7 @@ export default function Servers() {
   const { edits, edit, busy, frame } = useEdits();
   const [mode, setMode] = useState<'add' | { remove: string }>();
   const [polls, setPolls] = useState(0);
-  const answer = useAnswer(() => client.call<{ servers: Server[] }>('GET', 'mcp/servers'), [edits, polls]);
+  const answer = useAnswer(() => client.call('GET mcp/servers'), [edits, polls]);
   const servers = answer.value?.servers;
   const lock = conversation.state.catalogue?.locks.mcp_servers;
   useEffect(() => {
@@ -93,7 +93,6 @@ export default function Servers() {
     return () => clearTimeout(timer);
   }, [answer]);
   useEffect(() => void conversation.locate(), [JSON.stringify(servers)]);
-  const path = (name: string) => `mcp/servers/${encodeURIComponent(name)}`;
   const end = (action = () => {}) => (setMode(undefined), edit(action));
   return (
     <div {...frame}>
@@ -128,7 +127,10 @@ export default function Servers() {
             )}
             {set_in && <small>Set in {set_in}</small>}
             {mode !== 'add' && mode?.remove === name ? (
-              <Confirm action="Remove" onEnd={yes => end(() => yes && client.call('DELETE', path(name)))}>
+              <Confirm
+                action="Remove"
+                onEnd={yes => end(() => yes && client.call('DELETE mcp/servers/{name}', { name }))}
+              >
                 Remove “{name}”, with its keys and lasting approvals?
               </Confirm>
             ) : (
@@ -138,7 +140,7 @@ export default function Servers() {
                     class="agent-button"
                     aria-label={`Reconnect ${name}`}
                     disabled={busy}
-                    onClick={() => edit(() => client.call('POST', `${path(name)}/reconnect`))}
+                    onClick={() => edit(() => client.call('POST mcp/servers/{name}/reconnect', { name }))}
                   >
                     Reconnect
                   </button>

@@ -1,8 +1,9 @@
 import { mdiDeleteOutline, mdiPencilOutline } from '@mdi/js';
 import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Session } from '../api';
-import { Confirm, IconButton, onKeys, Problem } from './controls';
-import { ago } from './format';
+import { onKeys } from '../keys';
+import { Confirm, IconButton, Problem } from './controls';
+import { ago } from '../format';
 import { useAnswer, useConversation, useFocus } from './hooks';
 
 /** Empty where nothing has been said yet. */
@@ -32,13 +33,7 @@ function Rename({ title, onEnd }: { title: string; onEnd(title?: string): void }
   );
 }
 
-interface RowProps {
-  session: Session;
-  onOpen(): void;
-  onEdited(): void;
-}
-
-function Row({ session, onOpen, onEdited }: RowProps) {
+function Row({ session, onEdited }: { session: Session; onEdited(): void }) {
   const conversation = useConversation();
   const { client } = conversation.host;
   const [mode, setMode] = useState<'rename' | 'delete'>();
@@ -52,13 +47,17 @@ function Row({ session, onOpen, onEdited }: RowProps) {
     if (next && next !== title) {
       await (current
         ? conversation.choose({ title: next })
-        : conversation.attempt(() => client.change(id, { title: next })));
+        : conversation.attempt(() => client.call('PATCH sessions/{id}', { id, body: { title: next } })));
     }
     setMode(undefined);
     onEdited();
   }
   async function deleted(confirmed: boolean) {
-    if (confirmed && (await conversation.attempt(() => client.delete(id))) && current)
+    if (
+      confirmed &&
+      (await conversation.attempt(() => client.call('DELETE sessions/{id}', { id }))) &&
+      current
+    )
       void conversation.open(null);
     setMode(undefined);
     onEdited();
@@ -74,7 +73,11 @@ function Row({ session, onOpen, onEdited }: RowProps) {
       )}
       {!mode && (
         <>
-          <button class="agent-session-open" title={`${title}\n${session.workspace}`} onClick={onOpen}>
+          <button
+            class="agent-session-open"
+            title={`${title}\n${session.workspace}`}
+            onClick={() => (conversation.open(id), conversation.focus())}
+          >
             <span>{title}</span>
             <small>{[ago(session.updated), folder].filter(Boolean).join(' · ')}</small>
           </button>
@@ -86,12 +89,16 @@ function Row({ session, onOpen, onEdited }: RowProps) {
   );
 }
 
-export function Sessions({ onOpen }: { onOpen(id: string): void }) {
+export default function Sessions() {
   const { client } = useConversation().host;
   const search = useFocus<HTMLInputElement>();
   const [query, setQuery] = useState('');
   const [edits, setEdits] = useState(0);
-  const { value, error } = useAnswer(() => client.sessions(query), [query, edits], query ? 100 : 0);
+  const { value, error } = useAnswer(
+    () => client.call('GET sessions', { q: query }),
+    [query, edits],
+    query ? 100 : 0,
+  );
   const sessions = value?.sessions.filter(titleOf);
   function onEdited() {
     setEdits(edits => edits + 1);
@@ -118,7 +125,7 @@ export function Sessions({ onOpen }: { onOpen(id: string): void }) {
       )}
       <ul aria-label="Sessions">
         {sessions?.map(session => (
-          <Row key={session.id} session={session} onOpen={() => onOpen(session.id)} onEdited={onEdited} />
+          <Row key={session.id} session={session} onEdited={onEdited} />
         ))}
       </ul>
     </div>

@@ -1,40 +1,8 @@
-import type { ComponentChildren } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
-import type { Provider, Providers, ProviderSetup } from '../api';
-import { Problem } from './controls';
+import type { ProviderSetup, ProviderView } from '../api';
+import type { State } from '../conversation';
+import { Form } from './controls';
 import { useConversation } from './hooks';
-
-interface CardProps {
-  title: string;
-  action: string;
-  busyAction: string;
-  /** Gets the card's named fields. */
-  onSubmit(values: Record<string, string>): Promise<void>;
-  children: ComponentChildren;
-}
-
-function Card({ title, action, busyAction, onSubmit, children }: CardProps) {
-  const [status, setStatus] = useState<{ busy?: boolean; error?: string }>({});
-  function submit(event: SubmitEvent) {
-    event.preventDefault();
-    const fields = [...new FormData(event.target as HTMLFormElement)];
-    setStatus({ busy: true });
-    onSubmit(Object.fromEntries(fields.map(([name, value]) => [name, String(value).trim()]))).then(
-      () => setStatus({}),
-      error => setStatus({ error: error.message }),
-    );
-  }
-  return (
-    <form class="agent-card" aria-label={title} onSubmit={submit}>
-      <h3>{title}</h3>
-      {children}
-      <Problem text={status.error} />
-      <button class="agent-button agent-primary" disabled={status.busy}>
-        {status.busy ? busyAction : action}
-      </button>
-    </form>
-  );
-}
 
 type Save = (setup: ProviderSetup) => Promise<void>;
 
@@ -42,16 +10,17 @@ function LocalServer({
   provider: { name, label, models, default_model },
   save,
 }: {
-  provider: Provider;
+  provider: ProviderView;
   save: Save;
 }) {
   return (
-    <Card
-      title={`${label} is running`}
+    <Form
+      name={`${label} is running`}
       action="Use this model"
       busyAction="Testing…"
-      onSubmit={({ model }) => save({ name, model })}
+      submit={text => save({ name, model: text('model') })}
     >
+      <h3>{label} is running</h3>
       <label>
         Model
         <select name="model" class="agent-field">
@@ -62,11 +31,11 @@ function LocalServer({
           ))}
         </select>
       </label>
-    </Card>
+    </Form>
   );
 }
 
-const CUSTOM: Provider = {
+const CUSTOM: ProviderView = {
   name: 'custom',
   label: 'Another OpenAI-compatible server',
   ready: false,
@@ -77,28 +46,42 @@ const CUSTOM: Provider = {
   models: [],
 };
 
-function Service({ providers, save }: { providers: Provider[]; save: Save }) {
-  const [name, setName] = useState(providers[0].name);
+/** How some services' keys begin. A pasted one picks its service, and so isn't sent to the first listed. */
+const KEYS: Record<string, RegExp | undefined> = {
+  anthropic: /^sk-ant-/,
+  openai: /^sk-(proj|svcacct)-/,
+  gemini: /^AIza/,
+  openrouter: /^sk-or-/,
+  groq: /^gsk_/,
+};
+
+function Service({ providers, save }: { providers: ProviderView[]; save: Save }) {
+  const [picked, setPicked] = useState<string>();
+  const [key, setKey] = useState('');
+  const name = picked ?? (providers.find(({ name }) => KEYS[name]?.test(key)) ?? providers[0]).name;
   const { local, needs_base_url, ready, key_variable, default_model } =
     providers.find(p => p.name === name) ?? providers[0];
   const optional = local || needs_base_url || ready;
   return (
-    <Card
-      title="Use a provider"
+    <Form
+      name="Use a provider"
       action="Connect"
       busyAction="Testing…"
-      onSubmit={values => save({ ...values, name })}
+      submit={text =>
+        save({ name, base_url: text('base_url'), api_key: text('api_key'), model: text('model') })
+      }
     >
+      <h3>Use a provider</h3>
       <label>
         Provider
-        <select class="agent-field" value={name} onChange={event => setName(event.currentTarget.value)}>
+        <select class="agent-field" value={name} onChange={event => setPicked(event.currentTarget.value)}>
           {providers.map(({ name, label }) => (
             <option value={name}>{label}</option>
           ))}
         </select>
       </label>
       {/* Keyed, so that one provider's key is never sent to another. */}
-      <fieldset key={name}>
+      <fieldset key={picked}>
         {(needs_base_url || local || name === CUSTOM.name) && (
           <label>
             Base URL
@@ -119,6 +102,7 @@ function Service({ providers, save }: { providers: Provider[]; save: Save }) {
             class="agent-field"
             autocomplete="off"
             required={!optional}
+            onInput={event => setKey(event.currentTarget.value.trim())}
             placeholder={
               ready && !local ? 'Keep the current key' : optional ? 'If it needs one' : key_variable
             }
@@ -135,7 +119,7 @@ function Service({ providers, save }: { providers: Provider[]; save: Save }) {
         </label>
       </fieldset>
       <small>The key is tested now, and kept on the Jupyter server where only you can read it.</small>
-    </Card>
+    </Form>
   );
 }
 
@@ -146,7 +130,7 @@ function Pull({ suggested, save }: { suggested: string; save: Save }) {
   useEffect(() => () => left.abort(), []);
 
   async function pull(model: string) {
-    const { run_id: runId } = await client.pull(model);
+    const { run_id: runId } = await client.call('POST providers/ollama/pull', { body: { model } });
     setProgress({ runId });
     for await (const events of client.follow(runId, left.signal)) {
       for (const event of events) {
@@ -159,12 +143,13 @@ function Pull({ suggested, save }: { suggested: string; save: Save }) {
   }
 
   return (
-    <Card
-      title="Download a model into Ollama"
+    <Form
+      name="Download a model into Ollama"
       action="Download"
       busyAction="Downloading…"
-      onSubmit={({ model }) => pull(model).finally(() => setProgress(undefined))}
+      submit={text => pull(text('model')).finally(() => setProgress(undefined))}
     >
+      <h3>Download a model into Ollama</h3>
       <label>
         Model to download
         <input name="model" class="agent-field" required defaultValue={suggested} readOnly={!!progress} />
@@ -173,7 +158,11 @@ function Pull({ suggested, save }: { suggested: string; save: Save }) {
         <>
           <div class="agent-row">
             <progress aria-label="Download" value={progress.fraction ?? undefined} />
-            <button type="button" class="agent-quiet" onClick={() => client.cancel(progress.runId)}>
+            <button
+              type="button"
+              class="agent-quiet"
+              onClick={() => client.call('POST runs/{id}/cancel', { id: progress.runId })}
+            >
               Cancel
             </button>
           </div>
@@ -182,22 +171,15 @@ function Pull({ suggested, save }: { suggested: string; save: Save }) {
       ) : (
         <small>It can use tools, and runs on your own hardware.</small>
       )}
-    </Card>
+    </Form>
   );
 }
 
-export function Setup({
-  providers: { providers, suggested_pull, model },
-  lock,
-  onDone,
-}: {
-  providers: Providers;
-  /** Why no provider can be added. */
-  lock?: string;
-  onDone(): void;
-}) {
+export default function Setup({ state }: { state: State }) {
   const conversation = useConversation();
-  const save: Save = setup => conversation.setUp(setup).then(onDone);
+  const { providers, suggested_pull, model } = state.providers!;
+  const lock = state.catalogue?.locks.providers;
+  const save: Save = setup => conversation.setUp(setup).then(() => conversation.focus());
   const running = providers.filter(({ local, ready }) => local && ready);
   const ollama = running.some(({ name }) => name === 'ollama');
   if (lock) {

@@ -1,4 +1,4 @@
-import { query } from '../client';
+import type { SkillChange } from '../api';
 import type { State } from '../conversation';
 import { Code } from '../markdown/code';
 import { Fold, Problem } from './controls';
@@ -13,17 +13,14 @@ const ACTIONS = {
   archived: ['Restore'],
 };
 const ACTIVATES_FROM = 0.3;
-type Skill = Record<'name' | 'description' | 'body' | 'path', string> &
-  Record<'confidence' | 'kept' | 'lost', number> & { state: keyof typeof ACTIONS };
 
 export default function Skills({ state }: { state: State }) {
   const { client } = useConversation().host;
   const { edits, edit, busy, frame } = useEdits();
   const where = whereOf(state);
   const { value, error } = useAnswer(
-    () =>
-      client.call<{ skills: Skill[]; trusted: boolean; problems: string[] }>('GET', `skills${query(where)}`),
-    [query(where), edits],
+    () => client.call('GET skills', where),
+    [where.session, where.workspace, edits],
   );
   const button = (label: string, name = '') => (
     <button
@@ -31,7 +28,11 @@ export default function Skills({ state }: { state: State }) {
       aria-label={`${label} ${name}`.trim()}
       disabled={busy}
       onClick={() =>
-        edit(() => client.call('POST', 'skills', { ...where, action: label.toLowerCase(), name }))
+        edit(() =>
+          client.call('POST skills', {
+            body: { ...where, name, action: label.toLowerCase() as SkillChange['action'] },
+          }),
+        )
       }
     >
       {label}

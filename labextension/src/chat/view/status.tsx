@@ -1,7 +1,8 @@
-import { useRef } from 'preact/hooks';
+import { useEffect, useRef } from 'preact/hooks';
 import { runningTurn, type State } from '../conversation';
 import { answerOf } from '../transcript';
-import { count, spent, spentInFull, total } from './format';
+import { count, spent, spentInFull, total } from '../format';
+import { useConversation } from './hooks';
 
 /** What the conversation has cost, and how full the model's context is. */
 export function Meters({ state: { turns, contextWindow, offline } }: { state: State }) {
@@ -20,12 +21,37 @@ export function Meters({ state: { turns, contextWindow, offline } }: { state: St
           title={`${count(used)}${contextWindow ? ` of ${count(contextWindow)}` : ''} tokens in the model's context`}
         >
           {share !== undefined && <progress value={share} aria-label="Context used" />}
-          {share === undefined ? count(used) : `${Math.ceil(share * 100)}%`} context
+          {share === undefined ? `${count(used)} in` : `${Math.ceil(share * 100)}%`} context
         </span>
       )}
     </div>
   );
 }
+
+/** What a JupyterHub gateway says: the budget that is left, and whether it keeps transcripts. */
+export function HubNotices({ state }: { state: State }) {
+  const conversation = useConversation();
+  const notices = state.providers?.notices ?? [];
+  const ended = state.turns.filter(turn => turn.status !== 'running').length;
+  const counted = useRef(ended);
+  useEffect(() => {
+    if (notices.length && ended > counted.current) void conversation.loadCatalogues();
+    counted.current = ended;
+  }, [ended]);
+  return notices.length ? (
+    <div class="agent-hub-notices" role="note" aria-label="From your Hub">
+      {notices.join('\n')}
+    </div>
+  ) : null;
+}
+
+const OUTCOMES = {
+  running: 'is working',
+  done: 'finished',
+  cancelled: 'was stopped',
+  limit: 'met a limit',
+  failed: 'failed',
+};
 
 /** Tells a screen reader of each request and each whole answer, but not of a session's history. */
 export function Announcer({ state }: { state: State }) {
@@ -39,8 +65,8 @@ export function Announcer({ state }: { state: State }) {
       request.kind === 'approval'
         ? `Approval needed for ${request.name}${request.child ? `, by ${request.child}` : ''}.${request.dangerous ? ' It is destructive.' : ''}`
         : 'The agent has a question.';
-  else if (turn?.status === 'running') text = 'The agent is working.';
-  else if (turn) text = `The agent finished. ${answerOf(turn)}`;
+  else if (turn)
+    text = `The agent ${OUTCOMES[turn.status]}. ${turn.status === 'running' ? '' : answerOf(turn)}`;
   return (
     <div class="agent-unseen" aria-live="polite">
       {text}

@@ -20,13 +20,17 @@ export function useSuggestions(before: string, { catalogue, sessionId }: State):
   const mention = MENTION.exec(before);
   const typed = mention ? (mention[1] ?? mention[2]) : undefined;
   const { value } = useAnswer(
-    () => (typed === undefined ? undefined : host.client.mentions(typed, host.place(), sessionId)),
+    () =>
+      typed === undefined
+        ? undefined
+        : host.client.call('GET mentions', { q: typed, ...host.place(), session: sessionId }),
     [typed],
     TYPING_PAUSE,
   );
 
   if (/^\/\S*$/.test(before)) {
     return (catalogue?.commands ?? [])
+      .toSorted((a, b) => a.name.localeCompare(b.name))
       .map(({ name, description }) => ({ name, description, icon: mdiSlashForward, completed: `/${name} ` }))
       .filter(({ completed }) => completed.startsWith(before));
   }

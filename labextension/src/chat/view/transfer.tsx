@@ -1,7 +1,5 @@
 import { mdiDownload, mdiUpload } from '@mdi/js';
 import { useRef } from 'preact/hooks';
-import type { Session } from '../api';
-import { query } from '../client';
 import type { State } from '../conversation';
 import { Icon } from './controls';
 import { save } from './files';
@@ -13,18 +11,18 @@ const FORMATS = [
   ['agent', 'The whole session', 'Every branch, to import here again'],
   ['codex', 'For Codex', 'The current branch'],
   ['messages', 'Plain messages', 'The current branch, without images'],
-];
+] as const;
 
 export default function Transfer({ state: { sessionId, workplace } }: { state: State }) {
   const conversation = useConversation();
-  const { transport } = conversation.host.client;
+  const { client } = conversation.host;
   const { edit, busy, frame } = useEdits();
   const input = useRef<HTMLInputElement>(null!);
   const home = workplace?.kind === 'outputs' ? undefined : workplace;
-  const download = (format: string) => () =>
+  const download = (format: (typeof FORMATS)[number][0]) => () =>
     edit(async () =>
       save(
-        await transport.download(`sessions/${sessionId}/export${query({ format })}`),
+        await client.download('GET sessions/{id}/export', { id: sessionId!, format }),
         `${format}-${sessionId!.slice(0, 8)}.jsonl`,
       ),
     );
@@ -34,13 +32,7 @@ export default function Transfer({ state: { sessionId, workplace } }: { state: S
     if (!file) return;
     if (file.size > MAX_MEGABYTES * 1e6)
       throw new Error(`A session's file may have ${MAX_MEGABYTES} MB at most.`);
-    const path = `sessions/import${query({ workspace: home?.path })}`;
-    const { session, added } = (await transport.upload(
-      path,
-      file,
-      () => {},
-      new AbortController().signal,
-    )) as { session: Session; added: boolean };
+    const { session, added } = await client.upload('POST sessions/import', { workspace: home?.path }, file);
     await conversation.open(session.id);
     conversation.focus();
     if (!added)

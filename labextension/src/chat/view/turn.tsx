@@ -13,9 +13,10 @@ import { Code } from '../markdown/code';
 import { Markdown } from '../markdown/markdown';
 import { answerOf, type Call, NO_MODEL, type Part, type Reply, storedTurns, type Turn } from '../transcript';
 import { CallCard } from './call';
-import { CopyButton, Figures, Fold, Icon, IconButton, onKeys, Problem } from './controls';
+import { onKeys } from '../keys';
+import { CopyButton, Figures, Fold, Icon, IconButton, Problem, withCode } from './controls';
 import { Attached, Downloads } from './files';
-import { spent, spentInFull, terminal } from './format';
+import { spent, spentInFull, terminal } from '../format';
 import { pure, useAnswer, useConversation, useFocus } from './hooks';
 import { RequestCard } from './request';
 
@@ -109,7 +110,7 @@ const Within = createContext<string | undefined>(undefined);
 export function StoredTurn({ sessionId, turnId }: { sessionId: string; turnId: string }) {
   const { client } = useConversation().host;
   const { value, error } = useAnswer(
-    async () => storedTurns(await client.session(sessionId, turnId)),
+    async () => storedTurns(await client.call('GET sessions/{id}', { id: sessionId, head: turnId })),
     [turnId],
   );
   const turn = value?.find(({ id }) => id === turnId);
@@ -157,7 +158,7 @@ const PartView = pure(({ part }: { part: Part }) => {
         </div>
       );
     case 'notice':
-      return <div class="agent-notice">{part.text}</div>;
+      return <div class="agent-notice">{withCode(part.text)}</div>;
   }
 });
 
@@ -261,7 +262,7 @@ export const TurnView = pure((props: Props) => {
   // Requests come and go between the other parts, which must keep their keys to stay unfolded.
   let position = 0;
   return (
-    <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status} data-turn={turn.id}>
+    <article class="agent-turn" aria-busy={running && !asking} data-status={turn.status}>
       {turn.message && <UserMessage turn={turn} editable={idle && !turn.command} />}
       <span class="agent-unseen">Agent: </span>
       {turn.parts

@@ -1,13 +1,11 @@
 import { useState } from 'preact/hooks';
-import type { Usage } from '../api';
-import { query } from '../client';
+import type { Spending, Usage } from '../api';
 import { runningTurn, type State } from '../conversation';
 import { Fold, Problem } from './controls';
-import { count, dollars, spent, spentInFull, total } from './format';
+import { count, dollars, spent, spentInFull, total } from '../format';
 import { useAnswer, useConversation } from './hooks';
 import { hue, Tabs } from './screen';
 
-type Spending = { day: string; model: string; usage: Usage };
 const DAY = 86_400_000;
 const tokens = (usage: Usage) => usage.input_tokens + usage.output_tokens;
 const sum = (rows: Spending[] = []) => total(rows.map(row => row.usage));
@@ -19,7 +17,7 @@ export default function UsageView({ state }: { state: State }) {
   const [span, setSpan] = useState('30 days');
   const session = whose === 'This session' ? state.sessionId : undefined;
   const { value, error } = useAnswer(
-    () => client.call<{ by_day: Spending[] }>('GET', `usage${query({ session })}`),
+    () => client.call('GET usage', { session }),
     [session, !runningTurn(state)],
   );
   const days = Array.from({ length: parseInt(span) }, (_, n) =>
@@ -51,7 +49,7 @@ export default function UsageView({ state }: { state: State }) {
     </table>
   );
   return (
-    <div class="agent-settings agent-stack">
+    <div class="agent-sheet agent-stack">
       {state.sessionId && <Tabs names={['All sessions', 'This session']} chosen={whose} onPick={setWhose} />}
       <Tabs names={['7 days', '30 days', '365 days']} chosen={span} onPick={setSpan} />
       <Problem text={error} />

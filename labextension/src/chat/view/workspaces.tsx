@@ -1,10 +1,10 @@
 import { mdiClose, mdiPlus, mdiWrenchOutline } from '@mdi/js';
-import { useRef, useState } from 'preact/hooks';
+import { useState } from 'preact/hooks';
 import type { Item, NamedWorkspace } from '../api';
 import { runningTurn, type State } from '../conversation';
-import { Confirm, Icon, IconButton, Problem } from './controls';
+import { Confirm, Form, Icon, IconButton, Problem } from './controls';
 import { useAnswer, useConversation, useFocus } from './hooks';
-import { Choice, Form } from './screen';
+import { Choice, useEdits } from './screen';
 
 interface FormProps {
   /** Only its tools can change. */
@@ -21,7 +21,9 @@ function WorkspaceForm({ known, catalogue, onEnd }: FormProps) {
 
   function submit(text: (name: string) => string, fields: FormData) {
     const tools = limited ? (fields.getAll('tools') as string[]) : null;
-    return client.addWorkspace({ ...(known ?? { path: text('path'), name: text('name') }), tools });
+    return client.call('POST workspaces', {
+      body: { ...(known ?? { path: text('path'), name: text('name') }), tools },
+    });
   }
   return (
     <Form name={title} action={known ? 'Save' : 'Add'} submit={submit} onEnd={onEnd}>
@@ -73,35 +75,30 @@ export default function Workspaces({ state }: { state: State }) {
   const conversation = useConversation();
   const { client, directory, insertCell } = conversation.host;
   const [mode, setMode] = useState<{ name: 'edit' | 'remove'; known?: NamedWorkspace }>();
-  const root = useRef<HTMLDivElement>(null);
-  const [edits, setEdits] = useState(0);
-  const { value, error } = useAnswer(client.workspaces, [edits]);
+  const { edits, edit, frame } = useEdits();
+  const { value, error } = useAnswer(() => client.call('GET workspaces'), [edits]);
   const { workplace, catalogue } = state;
   const picked = state.settings.workspace === null ? undefined : (state.settings.workspace ?? directory);
   const running = !!runningTurn(state);
   const pick = (path?: string) => path === picked || conversation.choose({ workspace: path ?? null });
   const pickAndLeave = (path?: string) => () => (pick(path), conversation.focus());
 
-  function done() {
-    root.current?.focus();
+  function done(action = () => {}) {
     setMode(undefined);
-    setEdits(edits => edits + 1);
-    void conversation.locate();
+    void edit(action).then(() => conversation.locate());
   }
-  async function remove({ name, path }: NamedWorkspace) {
+  async function remove({ name = '', path }: NamedWorkspace) {
     // Its limits go with its name, so the conversation must not stay behind in it.
-    if (path !== picked || (await pick(directory)))
-      await conversation.attempt(() => client.removeWorkspace(name));
-    done();
+    if (path !== picked || (await pick(directory))) await client.call('DELETE workspaces/{name}', { name });
   }
 
   const form = (known?: NamedWorkspace) => (
-    <WorkspaceForm known={known} catalogue={catalogue?.tools ?? []} onEnd={done} />
+    <WorkspaceForm known={known} catalogue={catalogue?.tools ?? []} onEnd={() => done()} />
   );
   const row = (workspace: NamedWorkspace) => (
     <>
       <Choice
-        name={workspace.name}
+        name={workspace.name!}
         notes={[workspace.path, toolsOf(workspace)]}
         chosen={workspace.path === picked}
         disabled={running}
@@ -125,7 +122,7 @@ export default function Workspaces({ state }: { state: State }) {
       ? ["The notebook's directory", 'With no notebook, an outputs folder to download from']
       : ['An outputs folder', "The session's own, to download from"];
   return (
-    <div ref={root} class="agent-settings" tabIndex={-1}>
+    <div {...frame}>
       {workplace && (
         <p>
           The agent works in{' '}
@@ -146,12 +143,12 @@ export default function Workspaces({ state }: { state: State }) {
         </li>
         {value?.workspaces.map(workspace => (
           <li key={workspace.name}>
-            {mode?.known?.name !== workspace.name ? (
+            {!mode?.known || mode.known.name !== workspace.name ? (
               row(workspace)
             ) : mode.name === 'edit' ? (
               form(workspace)
             ) : (
-              <Confirm action="Remove" onEnd={confirmed => (confirmed ? remove(workspace) : done())}>
+              <Confirm action="Remove" onEnd={yes => done(() => yes && remove(workspace))}>
                 Remove “{workspace.name}” from the list? No file is deleted.
               </Confirm>
             )}

@@ -1,3 +1,5 @@
+import { onKeys } from './chat/keys';
+
 /** Strings become text nodes, so nothing that a model or a notebook wrote is ever parsed as HTML. */
 export function element<Tag extends keyof HTMLElementTagNameMap>(
   tag: Tag,
@@ -12,24 +14,21 @@ export function element<Tag extends keyof HTMLElementTagNameMap>(
 export const row = (...children: (Node | string)[]) =>
   element('div', { className: 'agent-assist-row' }, ...children);
 
-export const button = (label: string, onclick: () => unknown, primary = false) =>
-  element(
-    'button',
-    { className: `agent-assist-button ${primary ? 'agent-assist-primary' : ''}`, onclick },
-    label,
-  );
-
-export function field(label: string, onEnter: () => unknown): HTMLInputElement {
-  const input = element('input', { className: 'agent-assist-field', placeholder: label, ariaLabel: label });
-  input.onkeydown = event => {
-    // Safari ends the composition first, and marks its Enter only by this code.
-    if (event.key !== 'Enter' || event.isComposing || event.keyCode === 229) return;
-    // The focus may move to an editor, which would get the line break.
-    event.preventDefault();
-    onEnter();
-  };
-  return input;
+export function button(label: string, onclick: () => unknown, primary = false): HTMLButtonElement {
+  const className = `agent-assist-button ${primary ? 'agent-assist-primary' : ''}`;
+  const node = element('button', { className, onclick }, label);
+  // Or the notebook takes Enter for its own shortcut.
+  node.dataset.lmSuppressShortcuts = 'true';
+  return node;
 }
+
+export const field = (label: string, onEnter: () => unknown) =>
+  element('input', {
+    className: 'agent-assist-field',
+    placeholder: label,
+    ariaLabel: label,
+    onkeydown: onKeys({ Enter: onEnter }),
+  });
 
 /** Inside one, keys do what they do in any form, and not what they do to a notebook. */
 export function card(label: string, ...children: (Node | string)[]): HTMLFieldSetElement {

@@ -1,8 +1,9 @@
-import type { Usage } from '../api';
+import type { Usage } from './api';
 
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
 export const count = (n: number) => compact.format(n).replace('K', 'k');
 const exact = new Intl.NumberFormat('en').format;
+export const counted = (n: number, noun: string) => `${exact(n)} ${noun}${n === 1 ? '' : 's'}`;
 
 export function dollars(cost: number): string {
   return cost > 0 && cost < 0.001 ? '<$0.001' : `$${cost.toFixed(cost < 1 ? 3 : 2)}`;
@@ -20,6 +21,7 @@ export function total(usages: Usage[]): Usage {
     input_tokens: sum('input_tokens'),
     output_tokens: sum('output_tokens'),
     cached_tokens: sum('cached_tokens'),
+    cache_write_tokens: sum('cache_write_tokens'),
     seconds: sum('seconds'),
     cost: usages.some(usage => usage.cost !== null) ? sum('cost') : null,
   };
@@ -45,6 +47,6 @@ export function ago(epochSeconds: number): string {
 /** Output as a terminal would leave it: no colour codes, and a progress bar's last state only. */
 export function terminal(output: string): string {
   // eslint-disable-next-line no-control-regex
-  const lines = output.replace(/\x1b\[[\d;?]*[A-Za-z]/g, '').split('\n');
+  const lines = output.replace(/\x1b\[[\d;?]*[ -/]*[@-~]/g, '').split('\n');
   return lines.map(line => line.split('\r').findLast(Boolean) ?? '').join('\n');
 }

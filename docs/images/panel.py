@@ -1,12 +1,11 @@
 """Takes panel.png, of a real Lab and kernel under a scripted model: `python -m docs.images.panel`."""
 
-import tempfile
 from pathlib import Path
 
 from playwright.sync_api import expect
 
-from tests.browser.driver import Lab, chromium, lab_server, new_context
-from tests.model_server import ModelServer, Reply
+from tests.browser.driver import scripted_lab
+from tests.model_server import Reply
 
 CELLS = (
     "import numpy as np\nimport pandas as pd",
@@ -34,25 +33,17 @@ k = np.polyfit(range(24), np.log(sales), 1)[0]
 
 
 def main():
-    with (
-        tempfile.TemporaryDirectory() as home,
-        ModelServer() as model,
-        lab_server(Path(home)) as server,
-        chromium() as browser,
-    ):
+    with scripted_lab(viewport={"width": 1200, "height": 740}, device_scale_factor=2) as (lab, model):
         models = [{"id": "m", "display_name": "Scripted model", "context_window": 128_000}]
         entry = {"name": "mock", "api": "openai-chat", "base_url": model.url, "models": models}
-        server.configure(None, model="mock/m", providers=[entry])
+        lab.server.configure(None, model="mock/m", providers=[entry])
         model.script(
             Reply(calls=[("inspect", {"name": "sales"})], usage=(1900, 20)),
             Reply(calls=[("run_code", {"code": CODE})], usage=(2100, 70)),
             Reply(ANSWER, usage=(2500, 80)),
         )
-        lab = Lab(
-            new_context(browser, viewport={"width": 1200, "height": 740}, device_scale_factor=2), server
-        )
         lab.command("application:toggle-left-area")
-        lab.open_notebook(server.root / "sales.ipynb", *CELLS)
+        lab.open_notebook(lab.server.root / "sales.ipynb", *CELLS)
         lab.command("notebook:run-all-cells")
         lab.command("docmanager:save")
         chat = lab.show_chat()

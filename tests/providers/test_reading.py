@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from agent_ext.errors import ProviderError
 from agent_ext.messages import Options, Usage
 from agent_ext.providers import codec
 from tests.model_server import Reply
@@ -143,6 +144,25 @@ async def test_a_call_whose_event_came_twice_is_made_once(talk, server):
     call = {"tool_calls": [{"index": 0, "id": "c", "function": {"name": "run", "arguments": "{}"}}]}
     server.script(deltas(call, call))
     assert len((await talk().say()).tool_calls) == 1
+
+
+async def test_values_of_the_wrong_kind_reach_neither_a_face_nor_the_history(talk, server):
+    call = {"tool_calls": [{"function": {"name": 5, "arguments": "{}"}}]}
+    usage = {"prompt_tokens": 10**30, "completion_tokens": -10, "cost": 10**400}
+    server.script(deltas({"role": "assistant", "content": {"a": 1}}), deltas(call, usage=usage))
+    chat = talk()
+    with pytest.raises(ProviderError, match="protocol"):
+        await chat.say()
+    assert chat.heard.texts == []
+    reply = await chat.say()
+    assert (reply.tool_calls[0].name, reply.usage) == ("5", Usage(10**8, 0))
+
+
+async def test_a_reply_that_could_not_be_sent_back_is_refused(talk, server):
+    content = [{"type": "thinking", "thinking": "Hm.", "signature": "s"}, {"type": "text"}]
+    server.script(Reply(raw=[json.dumps({"content": content}).encode()], headers={"content-type": "a/json"}))
+    with pytest.raises(ProviderError, match="protocol"):
+        await talk("anthropic").say()
 
 
 async def test_a_failed_response_is_tried_again(talk, server):

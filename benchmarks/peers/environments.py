@@ -48,8 +48,10 @@ def confinement(product, home, url):
         "HOME": str(home),
         # Both Jupyter peers start other agents' programs if they find them.
         "PATH": f"{directory(product) / 'bin'}{os.pathsep}{os.defpath}",
-        "OPENAI_API_KEY": "benchmark-key-0123456789",
+        "OPENAI_API_KEY": "sk-proj-0123456789abcdef",
         "OPENAI_BASE_URL": url,
+        "ANTHROPIC_BASE_URL": url,
+        # notebook-intelligence asks Ollama for its models whatever its provider is.
         "OLLAMA_HOST": url.removesuffix("/v1"),
         "LITELLM_LOCAL_MODEL_COST_MAP": "True",
         "FASTMCP_CHECK_FOR_UPDATES": "off",

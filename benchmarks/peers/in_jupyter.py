@@ -1,5 +1,6 @@
 """The products in JupyterLab, each driven through its own chat in one Chromium."""
 
+import time
 from contextlib import ExitStack
 
 from tests.browser.driver import chromium
@@ -24,7 +25,10 @@ ROWS = {
         Row("idle", "Added to its idle memory, MiB", 15, added=True),
     ],
     measures.chat_memory: [Row("chat memory", "Added to its memory after a chat, MiB", 80, added=True)],
-    measures.scripts: [Row("scripts", "JavaScript and WebAssembly added to the page, MB", 0.3, added=True)],
+    measures.scripts: [
+        Row("scripts", "JavaScript and WebAssembly added to the page, MB", 0.3, added=True),
+        Row("own scripts", "Of that, our own; the rest is ipywidgets' and anywidget's"),
+    ],
     measures.first_message: [
         Row("prompt", "System prompt and tool schemas, kB", 8),
         Row("first", "Enter to request, a server's first message, ms"),
@@ -77,8 +81,9 @@ def compare(products, url, scratch):
         in_open_lab(measures.scripts, 1, products)
         in_open_lab(measures.first_message, 1, chats)
         in_open_lab(measures.conversation, 1, chats)
+        in_open_lab(measures.enter, 11, chats)
+        time.sleep(2.5)  # For work that waits until the user pauses.
         in_open_lab(measures.chat_memory, 1, products)
-        in_open_lab(measures.enter, 15, chats)
         in_open_lab(measures.magics, 3, chats)
         for measure in (measures.stop_stream, measures.stop_command, measures.stop_cell):
             in_open_lab(measure, 3, chats)

@@ -21,7 +21,7 @@ PRODUCTS = {
 }
 RUNS = [
     Row("import", "Import, ms"),
-    Row("first run", "The first run, of two rounds, ms"),
+    Row("first run", "From Python's start to the end of a first run, ms"),
     Row("delta", "A streamed delta, µs", 25),
     Row("round of 50", "A round in a run of 50, ms", 4),
     Row("round of 200", "A round in a run of 200, ms", 5),
@@ -29,10 +29,11 @@ RUNS = [
     Row("peak memory", "Peak memory in all the above, MiB"),
 ]
 MAPS = [
-    Row(f"map of {n}", f"Map, replies of {n} deltas, rows a second", more_is_better=True) for n in (5, 50)
+    Row(f"map of {n}", f"Map of 500 rows, replies of {n} deltas, rows a second", more_is_better=True)
+    for n in (5, 50)
 ]
 TENFOLD = [
-    Row("tenfold map", "Map of ten times the rows, 5 deltas, rows a second"),
+    Row("tenfold map", "Map of 5,000 rows, replies of 5 deltas, rows a second"),
     Row("replayed map", "The same rows again, replayed, rows a second"),
     Row("map memory", "Peak memory in those two, MiB"),
     Row("round of 2000", "A round in a run of 2,000, ms"),

@@ -28,6 +28,10 @@ class Noted(float):
         return figure
 
 
+class Failure(str):
+    """Why a figure could not be measured."""
+
+
 def _shown(figure):
     if isinstance(figure, str):
         return figure
@@ -46,7 +50,8 @@ class Table:
         """`measure(product)` gives a figure for each key, or in place of one the reason why there is none."""
         for _ in range(times):
             for product in among or self.products:
-                if (product, keys[0]) not in self.failures:
+                # A failure or a bound is slow to get, and gains nothing from being repeated.
+                if not isinstance(self.median(product, keys[0]), Noted | Failure):
                     self._take_one(keys, measure, product)
 
     def _take_one(self, keys, measure, product):
@@ -56,7 +61,7 @@ class Table:
         except Exception as error:
             print(f"{product}, {keys[0]}: {traceback.format_exc()}", file=sys.stderr)
             reason = (str(error) or repr(error)).strip().splitlines()[0].replace("|", "/")[:80]
-            self.failures |= {(product, key): f"not measured: {reason}" for key in keys}
+            self.failures |= {(product, key): Failure(f"not measured: {reason}") for key in keys}
 
     def median(self, product, key):
         samples = self.samples[product, key] or [""]
@@ -66,6 +71,8 @@ class Table:
         figure = self.median(product, row.key)
         if isinstance(figure, str) or not row.added:
             return figure
+        if product == self.floor:
+            return Noted(figure, "{} alone")
         floor = self.median(self.floor, row.key)
         return floor if isinstance(floor, str) else figure - floor
 
@@ -76,7 +83,11 @@ class Table:
             return ""
         best = max(peers) if row.more_is_better else min(peers)
         above, below = (ours, best) if row.more_is_better else (best, ours)
-        return getattr(best, "form", "{}").format(f"{above / below:.1f}") if below > 0 else "we add none"
+        return (
+            getattr(best, "form", "{}").format(f"{above / below:.1f}")
+            if below > 0
+            else "ours is too small to measure"
+        )
 
     def _verdict(self, row):
         ours = self._figure(US, row)

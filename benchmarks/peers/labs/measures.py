@@ -11,13 +11,14 @@ import psutil
 
 from tests.model_replies import Reply
 
-from ..environments import directory
+from ..environments import US, directory
 from ..table import Noted
 from .lab import NOTEBOOK
 
 STOP_SECONDS = 3
-SCRIPTS = """performance.getEntriesByType('resource').filter(entry => /\\.(m?js|wasm)(\\?|$)/.test(entry.name))
-    .reduce((sum, entry) => sum + entry.decodedBodySize, 0)"""
+SCRIPTS = """under => performance.getEntriesByType('resource')
+    .filter(({name}) => name.includes(under) && /\\.(m?js|wasm)(\\?|$)/.test(name))
+    .reduce((sum, entry) => sum + entry.decodedBodySize / 1e6, 0)"""
 LAST_CELL = "jupyterapp.shell.currentWidget.model.sharedModel.cells.at(-1).toJSON()"
 USER_RUNS = """source => {
     const {model, content} = jupyterapp.shell.currentWidget;
@@ -48,10 +49,11 @@ def start(lab):
 def scripts(lab):
     lab.start().visit()
     loaded = None
-    while loaded != (loaded := lab.page.evaluate(SCRIPTS)):
-        lab.page.wait_for_timeout(1500)
+    while loaded != (loaded := lab.page.evaluate(SCRIPTS, "/")):
+        lab.page.wait_for_timeout(1000)
+    own = lab.page.evaluate(SCRIPTS, f"/extensions/{US}/")
     lab.tab.open_notebook(lab.server.root / NOTEBOOK, "total = 0")
-    return [loaded / 1e6]
+    return loaded, own or ""
 
 
 def first_message(lab):
@@ -95,8 +97,6 @@ def conversation(lab):
 
 
 def chat_memory(lab):
-    # Long enough for work that waits for a quiet moment.
-    time.sleep(2.5)
     return lab.settled()[1:]
 
 

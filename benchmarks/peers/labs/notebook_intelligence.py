@@ -10,7 +10,6 @@ class NotebookIntelligence(Lab):
     name = "notebook-intelligence"
     steps = (
         "open its tab",
-        "Skip tour",
         "open the settings",
         "pick a provider",
         "enter a key",
@@ -29,12 +28,13 @@ class NotebookIntelligence(Lab):
         chat["properties"] = [{"id": id, "value": value} for id, value in values.items()]
         config = {"chat_model": chat, "inline_completion_model": {"provider": "none", "model": "none"}}
         write_json(self.server.home / ".jupyter/nbi/config.json", config)
+        self.server.environ["NBI_TOUR_DISABLED"] = "true"
 
     def opening(self):
         self.input = self.page.get_by_role("textbox", name="Ask Notebook Intelligence")
         self.stop = self.page.get_by_role("button", name="Stop generating")
         self.allow = self.page.get_by_role("button", name="Approve", exact=True)
-        return [self.side_tab("Notebook Intelligence").click, self.page.get_by_text("Skip tour").click]
+        return [self.side_tab("Notebook Intelligence").click]
 
     def use_tools(self, wanted):
         self.page.get_by_role("combobox", name="Chat mode").select_option("agent" if wanted else "ask")

@@ -1,3 +1,5 @@
+from playwright.sync_api import expect
+
 from tests.browser.driver import Chat
 from tests.model_replies import Reply
 
@@ -37,15 +39,13 @@ class Ours(Lab):
         self.start().visit()
         card = self.page.get_by_role("form", name="Use a provider")
 
-        def pick_provider():
-            card.get_by_label("Provider").select_option("openai")
-
         def enter_key():
             card.get_by_label("API key").fill(key)
+            expect(card.get_by_label("Provider")).to_have_value("openai")
             card.get_by_label("API key").press("Enter")
             card.wait_for(state="detached")
 
-        steps = [*self.opening(), pick_provider, enter_key, lambda: self.ask("Hello")]
+        steps = [*self.opening(), enter_key, lambda: self.ask("Hello")]
         for step in steps:
             step()
         return len(steps)

@@ -14,7 +14,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-ROWS, ROWS_AT_ONCE = 1000, 8
+ROWS, ROWS_AT_ONCE = 500, 8
 URL = os.environ["OPENAI_BASE_URL"]
 queries = []
 
@@ -81,7 +81,8 @@ def peak_memory():
 
 
 async def runs(adapter):
-    first = await cpu_seconds(adapter, 1, 1)
+    await cpu_seconds(adapter, 1, 1)
+    first = time.process_time()
     few, many = await cpu_seconds(adapter, 9, 1), await cpu_seconds(adapter, 9, 501)
     return {
         "first run": 1e3 * first,

@@ -1,6 +1,7 @@
 """It has no async interface, so each run has a thread, and an agent holds one conversation."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor
 
 from rich.console import Console
 from smolagents import AgentLogger, ChatMessageStreamDelta, LogLevel, OpenAIModel, ToolCallingAgent, tool
@@ -15,4 +16,5 @@ def loop(url, model, functions):
         events = agent.run(prompt, stream=True)
         return [event.content or "" for event in events if isinstance(event, ChatMessageStreamDelta)]
 
-    return lambda prompt: asyncio.to_thread(run, prompt)
+    threads = ThreadPoolExecutor(100)
+    return lambda prompt: asyncio.wrap_future(threads.submit(run, prompt))

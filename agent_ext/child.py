@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import io
 import pickle
 import sys
-import tempfile
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -20,11 +20,22 @@ from .secrets import Secrets
 T = TypeVar("T")
 
 THREAD_BYTES = 1_000_000
-_ANSWER_IN_MEMORY = 1 << 22
+_PART_BYTES = 1 << 20
 
 
 class Overrun(ToolError):
     """The child was ended. The text completes a sentence that begins with what it was doing."""
+
+
+class _Answer(io.BytesIO):
+    """Unpickling holds the GIL, but for calls of Python code such as these."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(size)
+
+    def readinto(self, buffer: Any, /) -> int:
+        view, fill = memoryview(buffer), super().readinto
+        return sum(fill(view[at : at + _PART_BYTES]) for at in range(0, len(view), _PART_BYTES))
 
 
 async def apart(size: int, function: Callable[..., T], *arguments: Any) -> T:
@@ -43,39 +54,34 @@ async def in_child(
     call: "partial[T]", seconds: float, megabytes: int, stopped: threading.Event, *, inherits: bool = False
 ) -> T:
     """The function must be importable. Unless it `inherits`, it sees an empty environment."""
-    errors, too_big, halt = bytearray(), threading.Event(), threading.Event()
-    first = bytearray()
-    # Pickled in parts and loaded from a file, since one copy of many megabytes would hold the GIL.
+    answer, errors, too_big = _Answer(), bytearray(), threading.Event()
+    # In parts, since one copy of many megabytes would hold the GIL.
     parts: list[bytes] = []
     pickle.dump((call, seconds, inherits), SimpleNamespace(write=parts.append))
 
-    def hear(data: bytes) -> None:
-        first.extend(data[: 20 - len(first)])
-        answer.write(data)
-
-    def watch() -> None:
+    def watch(pid: int) -> bool:
         # Measured from here, since limits on address space hold on Linux alone, and libraries' own leak.
         import psutil
 
-        pid, line_end, _ = bytes(first).partition(b"\n")
-        with contextlib.suppress(psutil.Error, ValueError):
-            if line_end and psutil.Process(int(pid)).memory_info().rss > megabytes << 20:
+        with contextlib.suppress(psutil.Error):
+            process = psutil.Process(pid)
+            # On Windows, a virtual environment's python.exe only starts the real one.
+            family = [process, *(process.children() if sys.platform == "win32" else ())]
+            if sum(member.memory_info().rss for member in family) > megabytes << 20:
                 too_big.set()
-        if too_big.is_set() or stopped.is_set():
-            halt.set()
+        return too_big.is_set()
 
     command = [sys.executable, "-W", "ignore", "-c", f"from {child_main.__name__} import main; main()"]
     # Python imports from its working directory, so that must be ours and never the workspace.
     home, variables = Path(__file__).parents[1], environment(Secrets())
-    with tempfile.SpooledTemporaryFile(_ANSWER_IN_MEMORY) as answer:
-        status = await Program(
-            command, home, variables, hear, errors.extend, watch, parts, seconds, halt
-        ).run()
-        answer.seek(first.find(b"\n") + 1)
-        if status == 0:
-            return await asyncio.to_thread(pickle.load, answer)
-        if status == child_main.RAISED:
-            raise pickle.load(answer)
+    child = Program(command, home, variables, answer.write, errors.extend, watch, parts, seconds, stopped)
+    status = await child.run()
+    answer.seek(0)
+    if status == 0:
+        result: T = await asyncio.to_thread(pickle.load, answer)
+        return result
+    if status == child_main.RAISED:
+        raise pickle.load(answer)
     if stopped.is_set():
         raise ToolError("Stopped.")
     if too_big.is_set() or b"MemoryError" in errors or b"memory allocation" in errors:

@@ -15,8 +15,6 @@ def main() -> None:
     # The answer gets a descriptor of its own, so that nothing a library prints can join it.
     with open(os.dup(1), "wb") as answer:
         os.dup2(2, 1)
-        answer.write(b"%d\n" % os.getpid())
-        answer.flush()
         call, seconds, inherits = pickle.load(sys.stdin.buffer)
         # Should the server die, nobody else would end this.
         faulthandler.dump_traceback_later(seconds + 5, exit=True)

@@ -51,14 +51,14 @@ class Program:
     """Called on another thread, like the other callbacks, and never after `run` has ended."""
     on_error: Callable[[bytes], object] | None = None
     """By default standard error goes to `on_output`, in order."""
-    on_wait: Callable[[], object] = lambda: None
-    """Called about every 10 ms while the program runs."""
+    on_wait: Callable[[int], bool | None] = lambda pid: None
+    """Called about every 10 ms while the program runs. True ends it."""
     input: Sequence[bytes] = ()
     seconds: float | None = None
     stopped: threading.Event = field(default_factory=threading.Event)
 
     async def run(self) -> int | None:
-        """The exit status, or None if time ran out or `stopped` was set.
+        """The exit status, or None if time ran out, `stopped` was set or `on_wait` ended it.
 
         Then, and on cancellation, every process that it started has been killed. What a program that
         exits by itself leaves in the background goes on, unheard.
@@ -118,7 +118,8 @@ class Program:
             while not (cancelled.is_set() or self.stopped.is_set() or time.monotonic() > deadline):
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     return process.wait(_POLL_SECONDS)
-                self.on_wait()
+                if self.on_wait(process.pid):
+                    break
         return None
 
 

@@ -148,7 +148,9 @@ class _Reader:
     def _spend(self, characters: int) -> None:
         self._allowance[0] -= characters
         if self._depth > MAX_DEPTH or self._allowance[0] < 0:
-            raise ToolError("The command is nested too deeply to check. Split it into simpler ones.")
+            raise ToolError(
+                f"The command is nested too deeply to check ({MAX_DEPTH} levels at most). Split it."
+            )
 
     def _descend(self) -> None:
         self._depth += 1

@@ -19,6 +19,12 @@ def matches(relative: str, glob: str) -> bool:
     return fnmatchcase(path, "/" + glob.lstrip("/").replace("**/", "*") + "/*")
 
 
+def stamp(path: Path) -> tuple[int, ...]:
+    """Changes whenever the file does."""
+    about = path.stat()
+    return about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+
+
 def printable(name: str) -> str:
     """A file's name on one line, where it can't pass for other output."""
     return name if name.isprintable() else repr(name)

@@ -51,6 +51,11 @@ async def test_only_a_large_notebook_gets_a_process_with_jupyters_variables_and_
         await apart(THREAD_BYTES + 1, stale)
 
 
+async def test_many_megabytes_go_there_and_back():
+    data = os.urandom(5_000_000)
+    assert await child(list, (data, "é" * 3_000_000)) == [data, "é" * 3_000_000]
+
+
 async def test_an_overrun_names_what_ran_out(tmp_path):
     with pytest.raises(Overrun, match="over 200 MB"):
         await child(hoard)

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 from ..errors import ToolError
@@ -19,17 +20,9 @@ from ..messages import Image
 # Services shrink larger pictures themselves, after which the model's coordinates would be off.
 MAX_PIXELS = 1_150_000
 NO_DISPLAY = "There is no display. Start Jupyter on a desktop, or set plugins.settings.computer.display."
-_ALIASES = {
-    "control": "ctrl",
-    "return": "enter",
-    "escape": "esc",
-    "del": "delete",
-    "option": "alt",
-    "plus": "+",
-}
-_ALIASES |= {"pageup": "page_up", "pagedown": "page_down"} | dict.fromkeys(
-    ("super", "win", "meta", "command"), "cmd"
-)
+_ALIASES = dict.fromkeys(("super", "win", "meta", "command"), "cmd") | {"control": "ctrl", "option": "alt"}
+_ALIASES |= {"return": "enter", "escape": "esc", "del": "delete", "plus": "+"}
+_ALIASES |= {"pageup": "page_up", "pagedown": "page_down"}
 Box = tuple[int, int, int, int]
 """Left, top, width and height, in the screen's units."""
 
@@ -99,9 +92,8 @@ def capture(part: Box | str | int, side: int) -> tuple[View, Image]:
     scale = min(1, side / max(picture.size), (MAX_PIXELS / (shot.width * shot.height)) ** 0.5)
     size = max(1, int(shot.width * scale)), max(1, int(shot.height * scale))
     picture.resize(size, PIL.Image.Resampling.LANCZOS).save(data := io.BytesIO(), "PNG")
-    return View((left, top, width, height), *size), Image(
-        "image/png", base64.b64encode(data.getvalue()).decode()
-    )
+    image = Image("image/png", base64.b64encode(data.getvalue()).decode())
+    return View((left, top, width, height), *size), image
 
 
 def _mouse(at: tuple[int, int]) -> Any:
@@ -208,8 +200,6 @@ def clipboard(text: str | None) -> str:
 
 def findings() -> str:
     """None of it tells what is on the screen."""
-    from importlib import import_module
-
     checks: dict[str, Callable[[], object]] = {
         "screenshots": lambda: capture((*screens()[0][:2], 1, 1), 1),
         "mouse and keyboard": lambda: import_module("pynput.mouse").Controller().position,

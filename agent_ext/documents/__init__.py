@@ -32,8 +32,7 @@ def is_document(head: bytes, name: str) -> bool:
 def read(path: Path, name: str) -> Document:
     """By what the file holds, whatever it is called. Raises `ToolError` with the cause."""
     with explained(path, name):
-        head = _head(path)
-        if _IMAGE.match(head):
+        if _IMAGE.match(head := _head(path)):
             return images.read(path)
         if _PDF.match(head):
             return pdf.read(path)

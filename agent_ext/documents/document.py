@@ -7,6 +7,7 @@ from msgspec import Struct
 from ..messages import Image, well_formed
 
 MAX_CHARACTERS = 20_000_000
+ENCRYPTED = "is encrypted. Save a copy without the password."
 
 
 class Document(Struct, frozen=True):

@@ -5,10 +5,9 @@ import zipfile
 from pathlib import Path
 from typing import Literal
 
-from .document import Unreadable
+from .document import ENCRYPTED, Unreadable
 
 MAX_UNPACKED_BYTES = 1_000_000_000
-_ENCRYPTED = "is encrypted. Save a copy without the password."
 _WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin"}
 
 
@@ -24,7 +23,7 @@ def kind(path: Path) -> Literal["word", "spreadsheet"]:
                 "Use a part of it."
             )
         if any(part.flag_bits & 1 for part in archive.infolist()):
-            raise Unreadable(_ENCRYPTED)
+            raise Unreadable(ENCRYPTED)
         if any(name.startswith("word/document") for name in names):
             return "word"
         if names & _WORKBOOKS or ("mimetype" in names and b"spreadsheet" in archive.read("mimetype")):
@@ -41,7 +40,7 @@ def _compound(data: mmap.mmap) -> Literal["spreadsheet"]:
         return data.find(f"{stream}\0".encode("utf-16-le")) >= 0
 
     if holds("EncryptedPackage"):
-        raise Unreadable(_ENCRYPTED)
+        raise Unreadable(ENCRYPTED)
     if holds("WordDocument") or not (holds("Workbook") or holds("Book")):
         raise Unreadable("is in an old Office format, which can't be read. Save it as DOCX or PDF.")
     return "spreadsheet"

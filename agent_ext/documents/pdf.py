@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
-from .document import Document, Unreadable, joined
+from .document import ENCRYPTED, Document, Unreadable, joined
 
 # A scanner or an archive often stamps a page number or a line of its own on each picture.
 _STAMP_CHARACTERS = 40
@@ -18,7 +18,7 @@ def read(path: Path) -> Document:
         pdf = pypdfium2.PdfDocument(path)
     except pypdfium2.PdfiumError as error:
         if error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY):
-            raise Unreadable("is encrypted. Save a copy without the password.") from None
+            raise Unreadable(ENCRYPTED) from None
         raise
     pictured: list[int] = []
     with_text = 0

@@ -4,9 +4,10 @@ import csv
 import datetime
 import io
 from collections.abc import Iterator
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
-from .document import Document, Unreadable, joined
+from .document import ENCRYPTED, Document, Unreadable, joined
 
 
 class Workbook:
@@ -16,12 +17,17 @@ class Workbook:
         try:
             # Given a path, the library would go by its suffix.
             with path.open("rb") as file:
-                self._book = calamine.CalamineWorkbook.from_filelike(file)
+                book = calamine.CalamineWorkbook.from_filelike(file)
         except calamine.PasswordError:
-            raise Unreadable("is encrypted. Save a copy without the password.") from None
-        sheets = [s for s in self._book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
+            raise Unreadable(ENCRYPTED) from None
+        sheets = [s for s in book.sheets_metadata if s.typ == calamine.SheetTypeEnum.WorkSheet]
         self.names = [sheet.name for sheet in sheets]
         self.hidden = {s.name for s in sheets if s.visible != calamine.SheetVisibleEnum.Visible}
+        self._sheet = lru_cache(1)(partial(book.get_sheet_by_name, load_merged_cells=False))
+
+    @cached_property
+    def filled(self) -> list[str]:
+        return [name for name in self.names if any(map(any, self.rows(name)))]
 
     def rows(self, name: str, padded: bool = False) -> Iterator[list[str]]:
         """From the first row on. A formula gives the value that was saved with it.
@@ -29,7 +35,7 @@ class Workbook:
         `padded` writes the number 1.234 as 1.2340, which can't be taken for thousands.
         """
         try:
-            sheet = self._book.get_sheet_by_name(name, load_merged_cells=False)
+            sheet = self._sheet(name)
         except Exception as error:
             if "limit exceeded" not in str(error):
                 raise

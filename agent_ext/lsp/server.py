@@ -33,6 +33,7 @@ _CAPABILITIES = types.ClientCapabilities(
         diagnostic=types.DiagnosticClientCapabilities(),
     ),
 )
+_CHATTER = (types.WINDOW_LOG_MESSAGE, types.WINDOW_SHOW_MESSAGE, types.CLIENT_REGISTER_CAPABILITY)
 
 
 class _Protocol(LanguageServerProtocol):
@@ -50,7 +51,7 @@ class Problem(NamedTuple):
 class Server:
     def __init__(self, options: ServerOptions, root: Path, seconds: float) -> None:
         self._options, self._root, self._seconds = options, root, seconds
-        self._settings = json.loads(json.dumps(options.settings or {}, default=str))
+        self._settings = _as_json(options.settings)
         self._process: subprocess.Popen[bytes] | None = None
         self._ended: Future[str] = Future()
         self._published: queue.SimpleQueue[types.PublishDiagnosticsParams | None] = queue.SimpleQueue()
@@ -72,9 +73,7 @@ class Server:
                 process_id=os.getpid(),
                 root_uri=self._root.as_uri(),
                 workspace_folders=[types.WorkspaceFolder(self._root.as_uri(), self._root.name)],
-                initialization_options=json.loads(
-                    json.dumps(self._options.initialization or {}, default=str)
-                ),
+                initialization_options=_as_json(self._options.initialization),
             )
             can = self._ask(types.INITIALIZE, hello).capabilities
             self._pulls = getattr(can, "diagnosticProvider", None) is not None
@@ -87,11 +86,7 @@ class Server:
         client = self._client = LanguageClient("agent-ext", "1", _Protocol)
         client.feature(types.TEXT_DOCUMENT_PUBLISH_DIAGNOSTICS)(lambda params: self._published.put(params))
         client.feature(types.WORKSPACE_CONFIGURATION)(lambda p: [self._section(i.section) for i in p.items])
-        for chatter in (
-            types.WINDOW_LOG_MESSAGE,
-            types.WINDOW_SHOW_MESSAGE,
-            types.CLIENT_REGISTER_CAPABILITY,
-        ):
+        for chatter in _CHATTER:
             client.feature(chatter)(lambda params: None)
         # Not in the workspace, from which interpreters and launchers would take modules and settings.
         folder = tempfile.TemporaryDirectory(prefix="agent-lsp-", ignore_cleanup_errors=True)
@@ -232,6 +227,10 @@ class Server:
                 found = self._ask(types.TEXT_DOCUMENT_DEFINITION, types.DefinitionParams(**where))
         found = [found] if isinstance(found, types.Location) else found or []
         return sorted({(_path(place.uri), place.range.start.line) for place in found})
+
+
+def _as_json(value: object) -> Any:
+    return json.loads(json.dumps(value or {}, default=str))
 
 
 def _path(uri: str) -> Path:

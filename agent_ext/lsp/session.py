@@ -115,6 +115,6 @@ class Language:
                 rows.append((known[path].place(line), known[path].written(line)))
             except ToolError:
                 withheld += 1
-        return rows + [(f"[{withheld} left out: outside the workspace, hidden or unreadable]", "")] * bool(
-            withheld
-        )
+        if withheld:
+            rows.append((f"[{withheld} left out: outside the workspace, hidden or unreadable]", ""))
+        return rows

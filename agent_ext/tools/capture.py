@@ -81,7 +81,7 @@ async def capture(
         directory,
         environment,
         output.add,
-        on_wait=output.show,
+        on_wait=lambda pid: output.show(),
         seconds=seconds,
         stopped=context.stopped,
     ).run()

@@ -39,7 +39,7 @@ def _language(text: str, *definitions: str) -> Language:
     )
 
 
-_PYTHON = re.compile(r"\n(?P<indent>[ \t]{0,4})(?:async +)?(?:def|class) +(?P<name>\w+)")
+_PYTHON = re.compile(r"\n(?P<indent>[ \t]{0,4})(?:async +)?(?P<kind>def|class) +(?P<name>\w+)")
 _LANGUAGES = {
     suffix: language
     for suffixes, language in (
@@ -129,9 +129,8 @@ def _python(code: str) -> list[Definition]:
         return _members(ast.parse(code).body, nested=False)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         # Half written, or for a newer Python.
-        code = re.sub(r"(?s)'''.*?(?:'''|\Z)|" + _SCRIPT + _SINGLE, '""', code)
-        pattern = r"(?m)^(?P<indent>[ \t]{0,4})(?:async +)?(?P<kind>def|class) +(?P<name>\w+)"
-        return [_definition(code, match) for match in re.finditer(pattern, code)]
+        code = "\n" + re.sub(r"(?s)'''.*?(?:'''|\Z)|" + _SCRIPT + _SINGLE, '""', code)
+        return [_definition(code, match) for match in _PYTHON.finditer(code)]
 
 
 def _members(body: list[ast.stmt], nested: bool) -> list[Definition]:
@@ -157,9 +156,8 @@ def _signature(node: ast.FunctionDef | ast.AsyncFunctionDef) -> str:
     parts += [f"*{typed(given.vararg)}"] if given.vararg else ["*"] * bool(given.kwonlyargs)
     parts += [*map(typed, given.kwonlyargs), *([f"**{typed(given.kwarg)}"] if given.kwarg else [])]
     keyword = "async def" if isinstance(node, ast.AsyncFunctionDef) else "def"
-    return f"{keyword} {node.name}({', '.join(parts)})" + (
-        f" -> {_type(node.returns)}" if node.returns else ""
-    )
+    returns = f" -> {_type(node.returns)}" if node.returns else ""
+    return f"{keyword} {node.name}({', '.join(parts)}){returns}"
 
 
 def _type(node: ast.expr) -> str:

@@ -20,7 +20,7 @@ from ..messages import ToolResult, well_formed
 from ..tooling import Action, Context, tool
 from . import diffs, reading
 from .encoding import Codec
-from .redacted import PLACEHOLDER, restored, unix
+from .redacted import PLACEHOLDER, line_ends, restored, unix
 
 MAX_EDIT_BYTES = 5_000_000
 MAX_OCCURRENCES = 10_000
@@ -164,7 +164,7 @@ def _plan_edit(context: Context, path: str, old: str, new: str, all: bool) -> _R
         if not spans:
             raise ToolError(f"`old` is not in {path}. {_hint(text, old)}")
         if len(spans) > 1 and not all:
-            lines = ", ".join(str(unix(text[:start]).count("\n") + 1) for start, _ in spans[:5])
+            lines = ", ".join(str(line_ends(text[:start]) + 1) for start, _ in spans[:5])
             raise ToolError(
                 f"`old` occurs {len(spans):,} times in {path}, first at lines {lines}. "
                 "Add surrounding text to pick one, or set all=true."
@@ -202,7 +202,7 @@ def _occurrences(text: str, old: str, overlapping: bool) -> list[tuple[int, int]
 def _hint(text: str, old: str) -> str:
     first = old.strip().partition("\n")[0].strip()
     if first and (at := text.find(first)) >= 0:
-        line = unix(text[:at]).count("\n") + 1
+        line = line_ends(text[:at]) + 1
         return f"Its first line is at line {line}: read there, and copy the text and its spaces exactly."
     return "Read the file again, and copy the text exactly."
 

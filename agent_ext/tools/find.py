@@ -34,11 +34,10 @@ def _existing(context: Context, path: str) -> Path:
     return real
 
 
-def _walk(context: Context, path: str) -> tuple[Path, Walk]:
-    real = _existing(context, path)
-    if not real.is_dir():
+def _walk(context: Context, path: str) -> Walk:
+    if not (real := _existing(context, path)).is_dir():
         raise ToolError(f"{path} is a file, not a directory. Use read_file.")
-    return real, Walk(context.workspace, real)
+    return Walk(context.workspace, real)
 
 
 def _room(context: Context) -> int:
@@ -72,9 +71,9 @@ def _sized(found: Found) -> str:
 @tool(effect="read", describe=reads_path, discreet=True)
 def list_directory(context: Context, path: str = ".", offset: Count = 0) -> str:
     """List a directory, with the sizes of its files."""
-    real, walk = _walk(context, path)
+    walk = _walk(context, path)
     with explained(path):
-        children = walk.children(str(real))
+        children = walk.children(str(walk.start))
     listing = _page(context, map(_sized, children[offset:]), offset, "Nothing to list.")
     return f"{listing}\n[{walk.withheld:,} hidden or out of bounds]" if walk.withheld else listing
 
@@ -86,7 +85,7 @@ def search(context: Context, pattern: str, path: str = ".", offset: Count = 0) -
     Args:
         pattern: A glob such as *.csv or src/**/*.py, or part of a name.
     """
-    _, walk = _walk(context, path)
+    walk = _walk(context, path)
     part, globbed = composed(pattern).removeprefix("./").casefold(), walk.matcher(pattern)
     deadline = time.monotonic() + SEARCH_SECONDS
 

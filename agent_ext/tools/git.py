@@ -123,10 +123,9 @@ def _reading(call: _Call) -> list[str]:
         lines = [value or "" for option, value in arguments.options if option == "-L"]
         if len(call.paths) != 1 or not all(re.fullmatch(r"[0-9,+-]+", value) for value in lines):
             raise ToolError("Give blame one file, and -L as line numbers, such as -L 10,20.")
-        return [name, *options, *revisions, "--", *call.pathspecs(call.paths)]
-    if arguments.has("--follow"):
-        if len(call.paths) != 1 or git_arguments.has_diff_option(arguments):
-            raise ToolError("--follow takes one file, and lists commits only. See their changes with show.")
+    if arguments.has("--follow") and (len(call.paths) != 1 or git_arguments.has_diff_option(arguments)):
+        raise ToolError("--follow takes one file, and lists commits only. See their changes with show.")
+    if name == "blame" or arguments.has("--follow"):
         return [name, *options, *revisions, "--", *call.pathspecs(call.paths)]
     if name == "stash show":
         stash = _stash(call)
@@ -180,6 +179,17 @@ def _patterns(glob: str, directory: str) -> Iterator[str]:
                 yield rest
 
 
+async def _is_commit(context: Context, call: _Call, variables: dict[str, str], word: str) -> bool:
+    if not _COMMIT.fullmatch(word) or ".." in word:
+        return False
+    try:
+        asked = f"{word}^{{commit}}\n"
+        found = await query(context, call.directory, variables, "cat-file", "--batch-check", input=asked)
+    except ToolError:
+        return False  # As for `@{upstream}` where there is none.
+    return bool(re.fullmatch(r"\w+ commit \d+\n", found))
+
+
 async def _check_revisions(context: Context, call: _Call, variables: dict[str, str]) -> None:
     """Each must be a commit: a blob or a tree has no path by which to judge it."""
     arguments = call.arguments
@@ -191,16 +201,7 @@ async def _check_revisions(context: Context, call: _Call, variables: dict[str, s
         names.append(call.file_at)
     guessed = [word for word in arguments.operands if word not in call.revisions]
     for word in [*filter(None, names), *(guessed if arguments.takes == "both" else [])]:
-        found = ""
-        if _COMMIT.fullmatch(word) and ".." not in word:
-            asked = f"{word}^{{commit}}\n"
-            try:
-                found = await query(
-                    context, call.directory, variables, "cat-file", "--batch-check", input=asked
-                )
-            except ToolError:
-                found = ""  # As for `@{upstream}` where there is none.
-        is_commit = bool(re.fullmatch(r"\w+ commit \d+\n", found))
+        is_commit = await _is_commit(context, call, variables, word)
         if word in names and not is_commit:
             raise ToolError(
                 f"{word} is not a commit here. Put paths after --; for an old file, use show REVISION:PATH."

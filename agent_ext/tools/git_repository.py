@@ -54,18 +54,13 @@ async def query(
     context: Context, directory: Path, variables: dict[str, str], *words: str, input: str = "", limit: int = 0
 ) -> str:
     output, errors = bytearray(), bytearray()
-
-    def watch() -> None:
-        if 0 < limit < len(output):
-            context.stopped.set()
-
     status = await Program(
         [executable(), *words],
         directory,
         variables,
         output.extend,
         errors.extend,
-        watch,
+        lambda pid: 0 < limit < len(output),
         input=[os.fsencode(input)],
         seconds=_QUERY_SECONDS,
         stopped=context.stopped,

@@ -15,6 +15,7 @@ from ..child import Overrun, in_child
 from ..errors import ToolError
 from ..messages import ToolResult
 from ..tooling import Action, Context
+from ..workspace import stamp
 from .encoding import SAMPLE_BYTES, Codec
 from .redacted import blocks, line_ends, split_lines
 
@@ -44,7 +45,7 @@ def read(context: Context, file: BinaryIO, name: str, place: Place) -> ToolResul
     """Pick a reader by the file's first bytes. Call this on a thread."""
     head, size = file.read(SAMPLE_BYTES), os.fstat(file.fileno()).st_size
     if documents.is_document(head, name):
-        document = _document(context, file, name)
+        document = _document(context, Path(file.name), name)
         if document.image:
             return ToolResult(f"{name}: {document.text}. {document.warning}".strip(), (document.image,))
         file, codec, warning = io.BytesIO(document.text.encode()), Codec(), document.warning
@@ -58,13 +59,12 @@ def read(context: Context, file: BinaryIO, name: str, place: Place) -> ToolResul
     return ToolResult(f"{text}\n[{warning}]" if warning else text)
 
 
-def _document(context: Context, file: BinaryIO, name: str) -> documents.Document:
+def _document(context: Context, path: Path, name: str) -> documents.Document:
     """The latest is kept, or each page of a long one would parse it all again."""
-    about = os.fstat(file.fileno())
-    version = file.name, about.st_ino, about.st_size, about.st_mtime_ns, about.st_ctime_ns
+    version = path, stamp(path)
     kept: dict[object, documents.Document] = context.run.notes.get(__name__, {})
     if (document := kept.get(version)) is None:
-        document = asyncio.run(parsed(partial(documents.read, Path(file.name), name), name, context.stopped))
+        document = asyncio.run(parsed(partial(documents.read, path, name), name, context.stopped))
         is_long = len(document.text) > context.settings.limits.result_characters - FOOTER
         context.run.notes[__name__] = {version: document} if is_long else {}
     return document

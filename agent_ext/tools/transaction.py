@@ -59,7 +59,7 @@ def _twin(path: Path, names: Sequence[Path]) -> Path:
             os.link(path, name)
             return name
     try:
-        return shutil.copy2(path, names[-1])
+        return Path(shutil.copy2(path, names[-1]))
     except OSError:
         names[-1].unlink(missing_ok=True)
         raise

@@ -31,7 +31,7 @@ class Walk:
 
     def __init__(self, workspace: Workspace, start: Path) -> None:
         self._workspace = workspace
-        self._start = start
+        self.start = start
         self._protected = {str(path) for path in workspace.protected if workspace.protects(path)}
         self.prefix = "" if start == workspace.root else workspace.relative(start) + "/"
         """What makes a name begin at the workspace."""
@@ -60,8 +60,8 @@ class Walk:
 
     def __iter__(self) -> Iterator[Found]:
         """Everything, in a fixed order, but for what package folders and virtual environments hold."""
-        seen = {str(self._start)}
-        stack = [Found("", str(self._start), True)]
+        seen = {str(self.start)}
+        stack = [Found("", str(self.start), True)]
         while stack:
             name, path, _ = stack.pop()
             try:
@@ -73,19 +73,19 @@ class Walk:
                 # A link to a directory below the start is left out, as the walk comes there anyway.
                 if child.is_dir and child.path not in seen and not _is_bulk(child.path):
                     is_link = child.path != os.path.join(path, child.name.rpartition("/")[2])
-                    if not (is_link and Path(child.path).is_relative_to(self._start)):
+                    if not (is_link and Path(child.path).is_relative_to(self.start)):
                         seen.add(child.path)
                         stack.append(child)
 
     def _is_barred(self, path: str) -> bool:
-        return path in self._protected or self._workspace.screens(path, self._start)
+        return path in self._protected or self._workspace.screens(path, self.start)
 
     def _target(self, link: str) -> str | None:
         try:
             real = self._workspace.resolve(link)
         except ToolError:
             return None
-        scope = Workspace(self._start) if real.is_relative_to(self._start) else self._workspace
+        scope = Workspace(self.start) if real.is_relative_to(self.start) else self._workspace
         return None if scope.hides(real) else str(real)
 
 

@@ -60,8 +60,8 @@ async def test_a_large_files_types_are_found_once_for_each_version(query, contex
     first = await query(sql)
     assert first.startswith("most\n12\n") and "is in $" in first and await query(sql) == first
     (known,) = context.run.notes.values()
-    version, _, notes = known["b.csv"]
-    known["b.csv"] = version, "SELECT 'recalled' AS price", notes
+    (version,) = known
+    known[version] = "SELECT 'recalled' AS price", []
     assert "recalled" in await query(sql)
     (root / "b.csv").write_text(text + "$12.5,plain\n")
     assert (await query(sql)).startswith("most\n12.5\n")
@@ -200,6 +200,8 @@ async def test_a_runaway_statement_is_ended(query, context, root):
         await query(
             "WITH n AS (SELECT 1 i UNION ALL SELECT i + 1 FROM n) SELECT randomblob(1e6) FROM n", "e.db"
         )
+    with pytest.raises(ToolError, match=r"limits\.query_megabytes"):
+        await query("SELECT list(range) FROM range(10000000000)")
     context.settings.limits.query_seconds = 0.3
     with pytest.raises(ToolError, match=r"over 0\.3 s"):
         await query("SELECT sum(hash(range)) FROM range(100000000000000)")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ...errors import ToolError
-from .statement import DATA_FILE, Source, quoted, verb
+from .statement import DATA_FILE, Source, format_of, quoted, verb
 from .table import KEPT_CELL, MAX_ROWS, READ_ONLY, Known, Table
 
 if TYPE_CHECKING:
@@ -138,6 +138,8 @@ def _duckdb(query: Query, attach: bool) -> Table:
         text = re.sub(r"\n+LINE \d+: .*\n *\^+\s*", "", str(error)).replace(PREFIX, "")
         if isinstance(error, duckdb.PermissionException):
             text = _OUT_OF_REACH
+        elif isinstance(error, duckdb.OutOfMemoryException):
+            text = "The statement ran out of memory. Ask for less, or raise limits.query_megabytes."
         elif "Could not set lock" in text:
             text = f"{query.name} is open in another process, such as a kernel. Close or query it there."
         raise ToolError("\n".join([text, *(f"[{note}]" for note in _first(views.notes))])) from None
@@ -152,14 +154,12 @@ def _first(notes: list[str]) -> list[str]:
 
 def _offer(query: Query, path: Path, views: "Views") -> None:
     """A data file as a database: a table for each sheet, or one that is named after the file."""
-    from .views import format_of
-
-    if format_of(query.name) != "workbook":
-        return views.create(Path(query.name.removesuffix(".gz")).stem, {query.name: path})
-    sheets = views.sheets(query.name, path)
-    for sheet in [sheet for sheet in sheets if sheet.casefold() in query.sql.casefold()] or sheets:
-        views.create(sheet, {query.name: path}, sheet)
-    return None
+    if format_of(query.name) == "workbook":
+        sheets = views.sheets(query.name, path)
+        for sheet in [sheet for sheet in sheets if sheet.casefold() in query.sql.casefold()] or sheets:
+            views.create(sheet, {query.name: path}, sheet)
+    else:
+        views.create(Path(query.name.removesuffix(".gz")).stem, {query.name: path})
 
 
 def _rewritten(query: Query, shelf: "Shelf", views: "Views") -> str:
@@ -171,11 +171,9 @@ def _rewritten(query: Query, shelf: "Shelf", views: "Views") -> str:
             text = quoted(str(query.scratch / "export" / Path(mention.name).name))
             (query.scratch / "export").mkdir(exist_ok=True)
         elif mention.role == "table":
-            match = DATA_FILE.fullmatch(mention.name)
-            assert match
             if mention.name not in created:
                 created.add(mention.name)
-                views.create(mention.name, source.files, match["sheet"] or "")
+                views.create(mention.name, source.files, mention.sheet)
             text = quoted(mention.name, '"')
         else:
             text = ", ".join(quoted(shelf.add(name, path)) for name, path in source.files.items())

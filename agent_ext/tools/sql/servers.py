@@ -15,6 +15,8 @@ _PORTS = {"postgresql": 5432, "postgres": 5432, "mysql": 3306, "mariadb": 3306}
 _TLS = ("disable", "prefer", "require", "verify-ca", "verify-full")
 _READING = ("select", "with", "values", "table", "show", "explain", "describe", "desc")
 _CONNECT_SECONDS = 10
+_SQL_NAMES = {1: "TINYINT", 2: "SMALLINT", 3: "INT", 8: "BIGINT", 246: "DECIMAL", 252: "TEXT", 253: "VARCHAR"}
+"""Of MySQL's type codes, where its protocol has other names for them."""
 
 
 @dataclass(frozen=True)
@@ -168,16 +170,9 @@ def _mysql(query: Query) -> Table:
             cursor.execute(f"SET SESSION sql_select_limit = {MAX_ROWS + 1}")
             cursor.execute("SET SESSION TRANSACTION READ ONLY")
         changed = cursor.execute(query.sql)
-        kinds = {code: name for name, code in reversed(vars(FIELD_TYPE).items()) if name.isupper()}
-        kinds |= {
-            1: "TINYINT",
-            2: "SMALLINT",
-            3: "INT",
-            8: "BIGINT",
-            246: "DECIMAL",
-            252: "TEXT",
-            253: "VARCHAR",
-        }
+        kinds = {
+            code: name for name, code in reversed(vars(FIELD_TYPE).items()) if name.isupper()
+        } | _SQL_NAMES
         columns = [(column[0], kinds.get(column[1], "")) for column in cursor.description or ()]
         table = Table.of(columns, cursor.fetchmany(MAX_ROWS + 1)) if columns else Table(changed=changed)
         if query.write:

@@ -30,6 +30,7 @@ class Mention:
     name: str
     role: Literal["table", "argument", "item", "target"]
     """After FROM; as a reading function's first argument, or in a list there; after COPY's TO."""
+    sheet: str = ""
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,14 @@ class Source:
     mention: Mention
     files: dict[str, Path]
     """By their names in the workspace."""
+
+
+def format_of(name: str) -> str:
+    match = DATA_FILE.fullmatch(name)
+    suffix = match["format"].lower() if match else ""
+    if suffix in ("parquet", "pq"):
+        return "parquet"
+    return "json" if "json" in suffix else "workbook" if suffix.startswith(("xls", "ods")) else "csv"
 
 
 def quoted(text: str, mark: str = "'") -> str:
@@ -69,9 +78,9 @@ def mentions(sql: str) -> Iterator[Mention]:
         elif (
             (before[-1] in _BEFORE_TABLE or (before[-1] == "," and clauses[-1] == "from"))
             and before != ["distinct", "from"]
-            and DATA_FILE.fullmatch(name)
+            and (file := DATA_FILE.fullmatch(name))
         ):
-            yield Mention(*token.span(), name, "table")
+            yield Mention(*token.span(), name, "table", file["sheet"] or "")
         if word == "[" and clauses[-1] == "reader" and before[-1] == "(":
             clauses.append("files")
         elif word in ("(", "[", "{"):

@@ -16,8 +16,8 @@ _FOOTER = 200
 _UNCLEAR = re.compile(r'[,"\r\n]|^(NULL)?$')
 READ_ONLY = "Only reading is allowed here. To change anything, set write=true; the user is then asked."
 
-Known = dict[str, tuple[str, str, list[str]]]
-"""By view, for files that are read in place: their version, the SELECT that types them, and the notes."""
+Known = dict[str, tuple[str, list[str]]]
+"""For each version of the files that were read in place: the SELECT that types them, and its notes."""
 
 
 class Table(Struct, frozen=True):

@@ -11,22 +11,15 @@ from duckdb import DuckDBPyConnection, InvalidInputException
 from ... import documents
 from ...documents.sheets import Workbook
 from ...errors import ToolError
+from ...workspace import stamp
 from . import columns, layout
 from .shelf import PREFIX, Shelf
-from .statement import DATA_FILE, quoted
+from .statement import format_of, quoted
 from .table import Known
 
 _MAX_LINE_BYTES = 1 << 23
 _IN_PLACE_BYTES = 1_000_000
 """From this size on, it pays to check whether a file needs any cleaning."""
-
-
-def format_of(name: str) -> str:
-    match = DATA_FILE.fullmatch(name)
-    suffix = match["format"].lower() if match else ""
-    if suffix in ("parquet", "pq"):
-        return "parquet"
-    return "json" if "json" in suffix else "workbook" if suffix.startswith(("xls", "ods")) else "csv"
 
 
 class Views:
@@ -35,15 +28,14 @@ class Views:
         self._copies = 0
         self._books: dict[Path, Workbook] = {}
         self.notes: list[str] = []
-        self.known = dict(known)
+        self.known = known
 
     def sheets(self, name: str, path: Path) -> list[str]:
         """Those that hold anything."""
         with documents.explained(path, name):
             if path not in self._books:
                 self._books[path] = documents.workbook(path)
-            book = self._books[path]
-            return [sheet for sheet in book.names if any(map(any, book.rows(sheet)))]
+            return self._books[path].filled
 
     def create(self, view: str, files: dict[str, Path], sheet: str = "") -> None:
         """Several files are stacked, with their columns matched by name."""
@@ -74,18 +66,16 @@ class Views:
 
     def _recalled(self, view: str, files: dict[str, Path], sheet: str) -> str:
         """Finding the types takes several times as long as most statements, so it is done once a version."""
-        about = {self._shelf.add(name, path): path.stat() for name, path in files.items()}
-        version = repr(
-            [(name, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in about.items()]
-        )
-        if (known := self.known.pop(view, None)) and known[0] == version:
-            self.known[view] = known
-            self.notes += known[2]
-            return known[1]
+        shelved = {self._shelf.add(name, path): path for name, path in files.items()}
+        version = repr([view, *((name, stamp(path)) for name, path in shelved.items())])
+        if version in self.known:
+            select, notes = self.known[version]
+            self.notes += notes
+            return select
         said, copies = len(self.notes), self._copies
         select = self._typed(view, files, sheet)
         if self._copies == copies:
-            self.known[view] = version, select, self.notes[said:]
+            self.known[version] = select, self.notes[said:]
         return select
 
     def _typed(self, view: str, files: dict[str, Path], sheet: str) -> str:

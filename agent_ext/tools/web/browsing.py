@@ -115,7 +115,7 @@ def describe(context: Context, steps: Sequence[Step], allow: Sequence[str], writ
 async def visit(context: Context, steps: Sequence[Step], allow: Sequence[str], write: bool) -> ToolResult:
     session: _Session = context.run.notes[_STATE]
     # Not worked out afresh: a call beside this one may have changed the page since the approval.
-    hosts, write = set(session.shown[context.call_id, *steps, *allow]), _writes(steps, write)
+    hosts, write = set(session.shown.pop((context.call_id, *steps, *allow))), _writes(steps, write)
     if not any(step.action in READING for step in steps):
         steps = [*steps, Step("text")]
     home = asyncio.get_running_loop()

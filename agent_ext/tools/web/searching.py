@@ -64,8 +64,7 @@ async def search(context: Context, query: str, count: int) -> str:
     service = context.settings.web.search
     reply = await get(context, request(context.settings, query, count))
     _check(service, reply)
-    reader = {"duckduckgo": _duckduckgo, "searxng": _searxng, "brave": _brave}[service]
-    found = await html.parsed(context, reader, reply.body)
+    found = await html.parsed(context, _read, reply.body, service)
     if found is None:
         raise ToolError(
             f"{reply.request.host} answered with something other than results. "
@@ -112,18 +111,17 @@ def _duckduckgo(body: bytes) -> Hits | None:
     return Hits(hits)
 
 
-def _searxng(body: bytes) -> Hits | None:
+def _read(body: bytes, service: str) -> Hits | None:
+    if service == "duckduckgo":
+        return _duckduckgo(body)
     try:
-        return msgspec.json.decode(body, type=Hits)
+        return msgspec.json.decode(body, type=Hits) if service == "searxng" else _brave(body)
     except ValueError:
         return None
 
 
-def _brave(body: bytes) -> Hits | None:
-    try:
-        web = msgspec.json.decode(body, type=BraveAnswer).web or Hits([])
-    except ValueError:
-        return None
+def _brave(body: bytes) -> Hits:
+    web = msgspec.json.decode(body, type=BraveAnswer).web or Hits([])
     plain = turbohtml.parse_fragment
     return Hits(
         [Hit(hit.url, turbohtml.unescape(hit.title), plain(hit.description).text) for hit in web.results]

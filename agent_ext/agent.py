@@ -105,9 +105,8 @@ class Agent:
             function.warm()
             if sum(other.name == function.name for other in self._functions) > 1:
                 raise BadRequest(f"Two tools are called {function.name}. Name one: `tool(name=…)(function)`.")
-        self._new_session = NewSession(
-            os.path.abspath(os.path.expanduser(workspace or ".")), name=session or ""
-        )
+        self._workspace = os.path.abspath(os.path.expanduser(workspace or "."))
+        self._new_session = NewSession(self._workspace, name=session or "")
         self._defaults = {
             "model": model if isinstance(model, str) else None,
             "tools": None if tools is None else [name for name in given if isinstance(name, str)],
@@ -117,11 +116,7 @@ class Agent:
         }
         self._options = _checked_options(options)
         self._approve = approve if callable(approve) else None
-        own = (
-            None
-            if model is None or isinstance(model, str)
-            else Model(f"python/{type(model).__name__}", model)
-        )
+        own = None if isinstance(model, str | None) else Model(f"python/{type(model).__name__}", model)
         self._parts = Parts(
             own, policy=policy, trimmer=trimmer, audit=audit, hooks=[*map(checked, hooks)], private=private
         )
@@ -194,14 +189,13 @@ class Agent:
         files = attaching.upload(self._client, options.get("attachments", ()))
         each = self._prompt(prompt, options, tools=self._defaults["tools"] or (), attachments=files)
         answer = partial(_approve_on_thread, self._approve) if self._approve else None
-        output = options.get("output")
         parts = dataclasses.replace(
-            self._parts, tools=self._functions, output=output, answer=answer, attended=False
+            self._parts, tools=self._functions, output=options.get("output"), answer=answer, attended=False
         )
         tally = Tally(budget, max_tokens)
         try:
-            mapping = Mapping(self._client, Table(rows), each, parts, output, concurrency, tally, self.state)
-            return mapping.run(self._new_session.workspace, executor, progress)
+            mapping = Mapping(self._client, Table(rows), each, parts, concurrency, tally, self.state)
+            return mapping.run(self._workspace, executor, progress)
         finally:
             self.usage += tally.usage
 
@@ -227,12 +221,10 @@ class Agent:
 
     def _prompt(self, message: str, options: RunOptions, **fields: Any) -> Prompt:
         sampling = {name: value for name, value in options.items() if name not in _NOT_SAMPLING}
-        output = options.get("output")
+        output, notebook = options.get("output"), options.get("notebook")
         fields = self._defaults | {
             "message": well_formed(message),
-            "notebook": os.path.join(self._new_session.workspace or "", options["notebook"])
-            if "notebook" in options
-            else None,
+            "notebook": notebook and os.path.join(self._workspace, notebook),
             "context": options.get("context", ""),
             "timeout": options.get("timeout"),
             "options": self._options | _checked_options(sampling),
@@ -255,16 +247,14 @@ class Agent:
         attendant = Attendant(self._client, partial(self._respond, shell), loop)
         tools = [_at_home(function, self, attendant, loop) for function in self._functions]
         parts = dataclasses.replace(self._parts, tools=tools, output=options.get("output"), queue=True)
-        self._client.relay(self._start(prompt, parts, options.get("attachments", ())), attendant.post)
+        self._client.relay(self._start(prompt, parts, options), attendant.post)
         return attendant
 
-    async def _start(
-        self, prompt: Prompt, parts: Parts, files: attaching.File | Iterable[attaching.File]
-    ) -> Stream:
+    async def _start(self, prompt: Prompt, parts: Parts, options: RunOptions) -> Stream:
         engine = self._client.engine
-        if files:
+        if files := options.get("attachments"):
             ids = await asyncio.to_thread(attaching.upload, self._client, files)
-            prompt = msgspec.structs.replace(prompt, attachments=ids)
+            prompt = replace(prompt, attachments=ids)
         async with self._opening:
             self.session_id = self.session_id or (await engine.create_session(self._new_session)).id
             conversation = await engine.conversation(self.session_id)
@@ -320,10 +310,10 @@ def _decision(value: object, request: Request) -> Answer:
     if isinstance(value, Answer):
         return value
     if value is None or isinstance(value, bool):
-        return Answer(request.options[0] if value else "deny")  # type: ignore[arg-type]
-    if value in request.options:
-        return Answer(value)  # type: ignore[arg-type]
-    raise TypeError(f"`approve` must return a bool, an Answer or one of {request.options}, not {value!r}")
+        value = request.options[0] if value else "deny"
+    if value not in request.options:
+        raise TypeError(f"`approve` must return a bool, an Answer or one of {request.options}, not {value!r}")
+    return msgspec.convert({"decision": value}, Answer)
 
 
 def _at_home(

@@ -62,10 +62,6 @@ class ToolSettings(HasTraits):
         Unicode(), None, allow_none=True, help="What may be offered at all; default: everything installed."
     )
 
-    @default("enabled")
-    def _everything(self) -> None:
-        return None
-
 
 class WebSettings(HasTraits):
     seconds = Float(30, min=0.01, help="One request, or one step in the browser.")
@@ -140,10 +136,6 @@ class Amounts(HasTraits):
 class Budget(Amounts):
     requests_per_minute = Int(None, min=1, allow_none=True, help="In any 60 seconds.")
     models: "List[str]" = List(Unicode(), None, allow_none=True, help="Globs over `provider/model`.")
-
-    @default("models")
-    def _all_served(self) -> None:
-        return None
 
 
 class UserBudget(Budget):

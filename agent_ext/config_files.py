@@ -187,13 +187,11 @@ def _files_under(environ: object) -> list[Path]:
 def secrets_of(settings: Settings, *more: str) -> Secrets:
     keys = [settings.web.brave_api_key, *(provider.api_key for provider in settings.providers)]
     headers = {k.replace("-", "_"): v for p in settings.providers for k, v in p.headers.items()}
-    bearers = [
-        value.split()[-1] for name, value in headers.items() if name.lower() == "authorization" and value
-    ]
+    keys += [v.strip().rpartition(" ")[2] for name, v in headers.items() if name.lower() == "authorization"]
     for own in (own for own in settings.plugins.settings.values() if isinstance(own, dict)):
         keys += secret_values({k: str(v) for k, v in own.items() if isinstance(v, str) and "${" not in v})
     keys += [secret for server in settings.mcp_servers for secret in mcp_secrets(server)]
-    return Secrets([*keys, *bearers, *secret_values(headers), *secret_values(settings.environ), *more])
+    return Secrets([*keys, *secret_values(headers), *secret_values(settings.environ), *more])
 
 
 def mcp_secrets(server: McpServerSettings) -> list[str]:

@@ -5,13 +5,11 @@ import logging
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
 from .messages import Message, ToolCall
-
-T = TypeVar("T")
 
 SECRET_VARIABLE = re.compile(
     r"((^|_)(API_?KEY|KEY|TOKEN|SECRET|CREDENTIALS?)|PASSWORD|PASSWD|_PWD)(_|$)", re.I
@@ -40,6 +38,7 @@ _KEY_PATTERNS = [
         r"(?:[^-]|-(?!----)){0,8000}(?:-----END [A-Z ]*PRIVATE KEY-----)?",
     )
 ]
+_IMAGES = ("image/png", "image/jpeg")
 _PLACEHOLDER = re.compile(r"\[redacted:[0-9a-f]{4}\]")
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/\s]+)@")
 _ever_known: set[str] = set()
@@ -82,26 +81,18 @@ class Secrets:
             text = pattern.sub(lambda match: _placeholder(match[0]), text)
         return text
 
-    def redact_json(self, value: T) -> T:
+    def redact_json(self, value: Any) -> Any:
         """Redact every string in a JSON value, but for image data."""
-        result: Any = value
-        if isinstance(value, str):
-            result = self.redact(value)
-        elif isinstance(value, dict):
-            result = {
-                k: v if k in ("image/png", "image/jpeg") else self.redact_json(v) for k, v in value.items()
-            }
-        elif isinstance(value, list | tuple):
-            result = [self.redact_json(item) for item in value]
-        return result  # type: ignore[no-any-return]
+        if isinstance(value, dict):
+            return {k: v if k in _IMAGES else self.redact_json(v) for k, v in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.redact_json(item) for item in value]
+        return self.redact(value) if isinstance(value, str) else value
 
     def redact_reply(self, reply: Message) -> Message:
         """A model may have read a key off an image. Signed parts can't be changed, so they go."""
-        said: list[Any] = [
-            reply.content,
-            reply.reasoning,
-            *([c.arguments, c.malformed] for c in reply.tool_calls),
-        ]
+        asked = [[call.arguments, call.malformed] for call in reply.tool_calls]
+        said: list[Any] = [reply.content, reply.reasoning, *asked]
         if (redacted := self.redact_json(said)) == said:
             return reply
         content, reasoning, *parts = redacted

@@ -122,15 +122,8 @@ async def _confirm(job: Job, added: Mapping[str, McpEntry]) -> None:
     }
     preview = job.secrets.redact(msgspec.json.format(msgspec.json.encode(list(shown.values()))).decode())
     text = "This saves MCP servers for every session. A command is run now, with your rights."
-    answer = await job.ask(
-        Request(
-            "approval",
-            name="mcp",
-            text=text,
-            preview=visible(preview),
-            language="json",
-            options=("once", "deny"),
-        )
+    request = Request(
+        "approval", name="mcp", text=text, preview=visible(preview), language="json", options=("once", "deny")
     )
-    if answer.decision == "deny":
+    if (answer := await job.ask(request)).decision == "deny":
         raise Refused(f"Nothing was added. {answer.text}".strip())

@@ -27,9 +27,8 @@ async def verify(job: Job, argument: str) -> Prompt | str:
         return VERIFYING
     if not (argument or job.place.notebook):
         raise BadRequest("This chat is in no notebook. Name one: `/verify FILE`.")
-    return replace(
-        job.prompt, call=Call("verify_notebook", {"path": argument.strip("\"'")} if argument else {})
-    )
+    arguments = {"path": argument.strip("\"'")} if argument else {}
+    return replace(job.prompt, call=Call("verify_notebook", arguments))
 
 
 def _cells(messages: Iterable[Message]) -> Iterator[tuple[str, str]]:
@@ -51,19 +50,14 @@ def _without_dead_ends(messages: list[Message]) -> list[Message]:
 
 
 def _write(path: Path, cells: list[tuple[str, str]]) -> None:
-    import nbformat
+    from nbformat import v4, writes
 
     if path.suffix.lower() == ".md":
         text = "\n\n".join(fenced(text, language) if language else text for language, text in cells) + "\n"
     else:
         language = next((language for language, _ in cells if language), "python")
-        made = [
-            nbformat.v4.new_code_cell(text) if kind else nbformat.v4.new_markdown_cell(text)
-            for kind, text in cells
-        ]
-        text = nbformat.writes(
-            nbformat.v4.new_notebook(cells=made, metadata={"kernelspec": _kernel_for(language)})
-        )
+        made = [v4.new_code_cell(text) if kind else v4.new_markdown_cell(text) for kind, text in cells]
+        text = writes(v4.new_notebook(cells=made, metadata={"kernelspec": _kernel_for(language)}))
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(text)

@@ -88,10 +88,9 @@ def _install(proposal: Proposal) -> None:
 async def _change(setup: Setup, workspace: Workspace, verb: str, name: str) -> str:
     ledger, root = setup.ledger, str(workspace.root)
     if verb in ("trust", "untrust"):
-        await ledger.trusted.change(
-            lambda known: [k for k in known if k != root] + [root] * (verb == "trust")
-        )
-        return f"This workspace's skills are {'on' if verb == 'trust' else 'off'}."
+        added = [root] if verb == "trust" else []
+        await ledger.trusted.change(lambda known: [other for other in known if other != root] + added)
+        return f"This workspace's skills are {'on' if added else 'off'}."
     if verb in ("accept", "reject"):
         proposal = next((p for p in ledger.proposals.read() if (p.workspace, p.name) == (root, name)), None)
         if proposal is None:
@@ -123,10 +122,9 @@ async def list_skills(engine: Engine, session: Name | None = None, workspace: Na
 @route("POST", "skills", "execute")
 async def change_skill(engine: Engine, body: SkillChange) -> Skills:
     """Trust a workspace's skills or not, accept or reject a proposed one, or archive or restore one."""
-    await _change(
-        engine.setup, await _workspace(engine, body.session, body.workspace), body.action, body.name
-    )
-    return await list_skills(engine, body.session, body.workspace)
+    workspace = await _workspace(engine, body.session, body.workspace)
+    await _change(engine.setup, workspace, body.action, body.name)
+    return await asyncio.to_thread(_survey, engine.setup, workspace)
 
 
 @command

@@ -69,9 +69,8 @@ class TypedAnswer:
         if self._job.parts.output is not None:
             return schemas.objection(self.value, self._job.parts.output)
         if self._job.prompt.caller:
-            return (
-                await self._job.run.ask(Request("check", text=msgspec.json.encode(self.value).decode()))
-            ).text
+            request = Request("check", text=msgspec.json.encode(self.value).decode())
+            return (await self._job.run.ask(request)).text
         return ""
 
 

@@ -43,9 +43,7 @@ class Template:
 
     @property
     def usage(self) -> str:
-        return " ".join(
-            [self.name, *(f"{v.name}=…" if v.required else f"[{v.name}=…]" for v in self.variables)]
-        )
+        return self.name + "".join(f" {v.name}=…" if v.required else f" [{v.name}=…]" for v in self.variables)
 
     def render(self, values: Mapping[str, str]) -> str:
         """Values go in as they are, in one pass. Raises `BadRequest` for a missing or unknown one."""

@@ -58,7 +58,8 @@ class Approvals:
     @property
     def _unseen(self) -> dict[Path, None]:
         """Code that was written without asking, and that no approval has named since."""
-        return self.run.notes.setdefault(__name__, {})  # type: ignore[no-any-return]
+        unseen: dict[Path, None] = self.run.notes.setdefault(__name__, {})
+        return unseen
 
     def _changed_code(self, action: Action) -> str:
         workspace = self.run.workspace

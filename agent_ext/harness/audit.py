@@ -39,9 +39,8 @@ def target(action: Action, workspace: Workspace) -> str:
     """Of a command, only the programs: its arguments are content."""
     programs = [os.path.basename(words[0])[:40] for words in simple_commands(action.command) if words]
     paths = [workspace.relative(path) for path in (*action.writes, *action.reads)]
-    return ", ".join(
-        dict.fromkeys([*programs, *action.hosts, *(p for p in paths if p != "." or not programs)])
-    )[:1000]
+    named = [*programs, *action.hosts, *(path for path in paths if path != "." or not programs)]
+    return ", ".join(dict.fromkeys(named))[:1000]
 
 
 class AuditLog:

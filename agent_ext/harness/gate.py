@@ -66,19 +66,17 @@ class Gate:
 
     async def _turn_away(self, call: ToolCall, error: Exception, discreet: bool) -> ToolResult:
         if isinstance(error, Refused):
+            path = str(call.arguments.get("path", ""))[:300]
             with suppress(Exception):
-                await self._record(
-                    call, Action(), "refused", "not run", str(call.arguments.get("path", ""))[:300]
-                )
+                await self._record(call, Action(), "refused", "not run", path)
         return self._finish(_failure(error), discreet or isinstance(error, Refused))
 
     async def _authorise(self, call: ToolCall, action: Action) -> str:
         try:
             decision = await self.approvals.require(call, action)
         except Refused as refusal:
-            await self._record(
-                call, action, "declined" if isinstance(refusal, Declined) else "refused", "not run"
-            )
+            decision = "declined" if isinstance(refusal, Declined) else "refused"
+            await self._record(call, action, decision, "not run")
             raise
         if action.effects - {"read"}:
             await self._record(call, action, decision, "started")
@@ -96,11 +94,9 @@ class Gate:
             await authorise(action)
         except Exception as error:
             return self._finish(_failure(error), discreet=True)
-        outcome = "stopped"
+        outcome, context = "stopped", dataclasses.replace(context, authorise=authorise)
         try:
-            result = await self._execute(
-                call, tool, arguments, action, dataclasses.replace(context, authorise=authorise)
-            )
+            result = await self._execute(call, tool, arguments, action, context)
             outcome = "failed" if result.is_error else "ok"
             return result
         finally:

@@ -2,7 +2,7 @@
 
 import inspect
 import runpy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from types import SimpleNamespace
@@ -26,9 +26,8 @@ class HookFile:
         try:
             found = runpy.run_path(self._path)
         except Exception as error:
-            raise ConfigError(
-                f"The hooks in {self._path} can't be loaded: {type(error).__name__}: {error}"
-            ) from None
+            why = f"{type(error).__name__}: {error}"
+            raise ConfigError(f"The hooks in {self._path} can't be loaded: {why}") from None
         return checked(SimpleNamespace(**found), Path(self._path).name)
 
 
@@ -41,8 +40,7 @@ def checked(hook: T, name: str = "") -> T:
 async def apply(hooks: Sequence[object], moment: str, context: Context, value: T, *before: Any) -> T:
     """Each hook may return a replacement for `value`, or veto by raising. A hook that breaks vetoes too."""
     for hook in hooks:
-        function: Callable[..., Any] | None = getattr(hook, moment, None)
-        if function is None:
+        if (function := getattr(hook, moment, None)) is None:
             continue
         try:
             new = await invoke(function, context, *before, value)

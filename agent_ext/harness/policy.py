@@ -3,6 +3,7 @@
 import os
 import sys
 from dataclasses import dataclass
+from functools import partial
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Literal, Protocol
@@ -27,29 +28,11 @@ class Policy(Protocol):
 
 # Python, pytest, IPython, Jupyter or an agent reads these unprompted.
 _SELF_STARTING = (
-    "agents.md",
-    "agents.override.md",
-    "claude.md",
-    "claude.local.md",
-    "gemini.md",
-    "skill.md",
-    "agent.yaml",
-    "conftest.py",
-    "sitecustomize.py",
-    "usercustomize.py",
-    "ipython*_config.*",
-    "jupyter*_config.*",
-    "kernel.json",
-    "pyvenv.cfg",
-    "*.pth",
-    "*.pyc",
-    "*.so",
-    "*.pyd",
-    "*.desktop",
-    "*.dist-info/*",
-    "*.egg-info/*",
-    "rprofile.site",
-    "*powershell/*profile.ps1",
+    *("agents.md", "agents.override.md", "claude.md", "claude.local.md", "gemini.md", "skill.md"),
+    *("agent.yaml", "ipython*_config.*", "jupyter*_config.*", "kernel.json"),
+    *("conftest.py", "sitecustomize.py", "usercustomize.py", "*.pyc", "*.so", "*.pyd"),
+    *("pyvenv.cfg", "*.pth", "*.dist-info/*", "*.egg-info/*"),
+    *("*.desktop", "rprofile.site", "*powershell/*profile.ps1"),
     # With this, git takes a plain folder for a repository, and obeys the `config` in it.
     "head",
 )
@@ -134,20 +117,10 @@ def full_access(tool: str, action: Action, workspace: Workspace) -> Verdict:
 
 
 DEFAULT_TOOLS = (
-    "read_file",
-    "write_file",
-    "edit_file",
-    "list_directory",
-    "search",
-    "grep",
-    "execute_command",
-    "run_code",
-    "inspect",
-    "read_notebook",
-    "edit_cells",
-    "run_cells",
-    "read_more",
-    "search_memory",
+    *("read_file", "write_file", "edit_file", "list_directory", "search", "grep"),
+    *("execute_command", "run_code", "inspect"),
+    *("read_notebook", "edit_cells", "run_cells"),
+    *("read_more", "search_memory"),
 )
 
 
@@ -172,30 +145,25 @@ class Scope:
 
 
 _READING: tuple[Effect | None, ...] = (None, "read", "network")
-_INVESTIGATING = ("db_query", "git", "repo_map", "fetch_url", "web_search", "ask_user")
+_ALL: tuple[Effect | None, ...] = (*_READING, "write", "execute")
+_investigating = partial(
+    Scope,
+    policy=read_only,
+    effects=_READING,
+    adds=("db_query", "git", "repo_map", "fetch_url", "web_search", "ask_user"),
+)
 SCOPES = {
     "ask": Scope("Plain chat, with no tools", deny_all, ()),
-    "research": Scope(
-        "Reads, and changes nothing",
-        read_only,
-        _READING,
-        "You can read, but change nothing.",
-        adds=_INVESTIGATING,
-    ),
-    "plan": Scope(
+    "research": _investigating("Reads, and changes nothing", guidance="You can read, but change nothing."),
+    "plan": _investigating(
         "Reads, then proposes a plan",
-        read_only,
-        _READING,
-        "You can read, but change nothing. Investigate, then answer with a short numbered plan.",
-        adds=_INVESTIGATING,
+        guidance="You can read, but change nothing. Investigate, then answer with a short numbered plan.",
     ),
-    "coding": Scope(
-        "Edits the workspace; asks before it runs code", workspace_write, (*_READING, "write", "execute")
-    ),
+    "coding": Scope("Edits the workspace; asks before it runs code", workspace_write, _ALL),
     "computer_use": Scope(
         "Full access: nothing asks first",
         full_access,
-        (*_READING, "write", "execute"),
+        _ALL,
         confirmation="In the computer_use scope the agent runs code and commands without asking, "
         "and can see the screen and use the mouse, keyboard and clipboard.",
     ),

@@ -23,16 +23,10 @@ def finish(result: ToolResult, run: Surroundings, *, discreet: bool, pageable: b
         text += "\n[An image was too large to send. Make it smaller.]"
     text, details = run.secrets.redact(well_formed(text)), run.secrets.redact_json(result.details)
     if run.private and not discreet:
-        shown = text[: run.settings.limits.result_characters]
-        details |= {
-            "withheld": {
-                "text": shown,
-                "images": [{"media_type": i.media_type, "data": i.data} for i in images],
-            }
-        }
-        outline = run.secrets.redact(well_formed(result.outline)) or (
-            "It failed." if result.is_error else "Done."
-        )
+        pictures = [{"media_type": image.media_type, "data": image.data} for image in images]
+        details |= {"withheld": {"text": text[: run.settings.limits.result_characters], "images": pictures}}
+        outcome = "It failed." if result.is_error else "Done."
+        outline = run.secrets.redact(well_formed(result.outline)) or outcome
         text, images = f"{outline}\n[Privacy mode: only the user sees the whole result.]", ()
     return ToolResult(_cap(text, run, pageable), images, result.is_error, details)
 

@@ -43,9 +43,8 @@ def _holds(words: list[str], pattern: str) -> bool:
 
 def _is_host(host: str, pattern: str) -> bool:
     name = host if host.endswith("]") or ":" not in host else host.rpartition(":")[0]
-    return any(
-        fnmatchcase(form.rstrip("."), pattern.lower()) or form == pattern.lower() for form in (host, name)
-    )
+    pattern = pattern.lower()
+    return any(form == pattern or fnmatchcase(form.rstrip("."), pattern) for form in (host, name))
 
 
 def touching(rules: Sequence[Rule], decision: str, tool: str, action: Action, workspace: Workspace) -> bool:

@@ -97,20 +97,16 @@ def _cut(message: Message, cap: int) -> Message:
             return [cut(part) for part in value[: cap // 2]]
         return clip(value, cap, GAP) if isinstance(value, str) else value
 
-    images = message.images[: max(cap // IMAGE_TOKENS, message.role == "user")]
-    context, content = (
-        cut(message.context),
-        message.content if message.role == "user" else cut(message.content),
-    )
-    if len(images) < len(message.images):
-        note = "[Images were dropped to fit the context.]"
-        context, content = (
-            (f"{context}\n{note}", content) if message.role == "user" else (context, f"{content}\n{note}")
-        )
-    calls = tuple(
-        replace(c, arguments=cut(c.arguments), malformed=cut(c.malformed)) for c in message.tool_calls
-    )
-    reasoning = cut(message.reasoning)
+    is_typed = message.role == "user"
+    images = message.images[: max(cap // IMAGE_TOKENS, is_typed)]
+    note = "\n[Images were dropped to fit the context.]" * (len(images) < len(message.images))
     return replace(
-        message, content=content, context=context, reasoning=reasoning, tool_calls=calls, images=images
+        message,
+        content=message.content if is_typed else cut(message.content) + note,
+        context=cut(message.context) + note * is_typed,
+        reasoning=cut(message.reasoning),
+        tool_calls=tuple(
+            replace(c, arguments=cut(c.arguments), malformed=cut(c.malformed)) for c in message.tool_calls
+        ),
+        images=images,
     )

@@ -33,7 +33,6 @@ class Mapping:
     table: Table
     prompt: Prompt
     parts: Parts
-    output: Any
     concurrency: int
     tally: Tally
     state: dict[str, Any]
@@ -42,7 +41,7 @@ class Mapping:
     failed: int = 0
     replayed: int = 0
 
-    def run(self, workspace: str | None, executor: cluster.Executor | None, show: bool) -> Any:
+    def run(self, workspace: str, executor: cluster.Executor | None, show: bool) -> Any:
         if not 1 <= self.concurrency <= MAX_CONCURRENCY:
             raise BadRequest(f"`concurrency` must be between 1 and {MAX_CONCURRENCY}.")
         self.outputs, self._began = [_PENDING] * len(self.table), time.perf_counter()
@@ -74,10 +73,8 @@ class Mapping:
             here(replace(self.prompt, replay="only"), width, misses, if_cached)
         if executor is None or self.prompt.replay == "strict":
             return here(self.prompt, self.concurrency, self.tally, self._finish)
-        work = cluster.Work(session, self.prompt, self.parts, min(cluster.WIDTH, self.concurrency))
-        return cluster.spread(
-            self.client, executor, work, self.concurrency, self._pending(), self.tally, self._finish, tick
-        )
+        work = cluster.Work(session, self.prompt, self.parts, self.concurrency)
+        return work.spread(self.client, executor, self._pending(), self.tally, self._finish, tick)
 
     def _wait(self, work: Coroutine[Any, Any, None], tick: Callable[[], None]) -> None:
         future = self.client.submit(work)
@@ -97,10 +94,10 @@ class Mapping:
         if end.status != "done":
             self.failed += 1
             self.outputs[index] = RowError(end.error or "The run was stopped.")
-        elif self.output is None:
+        elif self.parts.output is None:
             self.outputs[index] = end.text
         else:
-            self.outputs[index] = schemas.convert(end.output, self.output)
+            self.outputs[index] = schemas.convert(end.output, self.parts.output)
 
     def _summary(self) -> str:
         counts = [f"{n:,} {what}" for n, what in ((self.replayed, "replayed"), (self.failed, "failed")) if n]
@@ -125,7 +122,7 @@ class Mapping:
                 raise RunFailed(first)
             summary = f"{len(errors):,} of {len(outputs):,} rows have no result. {first} {self.tally.stopped}"
             warnings.warn(f"{summary.strip()} Running it again pays only for those.", stacklevel=4)
-        return self.table.holding(outputs, schemas.fields(self.output))
+        return self.table.holding(outputs, schemas.fields(self.parts.output))
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """Spreads rows over an executor. Workers store nothing: they hand their replies back to be cached."""
 
-import asyncio
 import os
 import queue
 import tempfile
@@ -45,7 +44,8 @@ class Work:
     session: Session
     prompt: Prompt
     parts: Parts
-    width: int
+    concurrency: int
+    """Over all tasks."""
 
     def __call__(self, rows: Sequence[tuple[int, str]], nonce: str) -> bytes:
         """`nonce` keeps Dask from answering with the result of an earlier task."""
@@ -55,52 +55,49 @@ class Work:
         returned, session = _Returned(), self.session
         if not (self.prompt.tools or os.path.isdir(session.workspace)):
             session = replace(session, workspace=tempfile.gettempdir())
-        engine = local.shared().engine
-        batch = Batch(engine, session, self.prompt, self.parts, self.width, hand_back=returned.write)
+        engine, width = local.shared().engine, min(WIDTH, self.concurrency)
+        batch = Batch(engine, session, self.prompt, self.parts, width, hand_back=returned.write)
         await batch.run(rows, Tally(), lambda index, end: returned.ends.append((index, end)))
         return msgspec.json.encode(returned)
 
+    def spread(
+        self,
+        client: local.LocalClient,
+        executor: Executor,
+        rows: Iterator[tuple[int, str]],
+        tally: Tally,
+        done: Callable[[int, AgentEnd], None],
+        tick: Callable[[], None],
+    ) -> None:
+        async def keep(returned: _Returned) -> None:
+            cached = [replace(step, workspace=self.session.workspace) for step in returned.cached]
+            await client.engine.store.write(*returned.entries, *cached)
 
-def spread(
-    client: local.LocalClient,
-    executor: Executor,
-    work: Work,
-    concurrency: int,
-    rows: Iterator[tuple[int, str]],
-    tally: Tally,
-    done: Callable[[int, AgentEnd], None],
-    tick: Callable[[], None],
-) -> None:
-    async def keep(returned: _Returned) -> None:
-        cached = [replace(step, workspace=work.session.workspace) for step in returned.cached]
-        await asyncio.shield(client.engine.store.write(*returned.entries, *cached))
-
-    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    running: list[Any] = []
-    failure: Exception | None = None
-    try:
-        while True:
-            while len(running) < concurrency // work.width and not (tally.stopped or failure):
-                if not (chunk := list(islice(rows, CHUNK))):
+        finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        running: list[Any] = []
+        failure: Exception | None = None
+        try:
+            while True:
+                room = 0 if tally.stopped or failure else max(1, self.concurrency // WIDTH)
+                while len(running) < room and (chunk := list(islice(rows, CHUNK))):
+                    running.append(executor.submit(self, chunk, new_id()))
+                    running[-1].add_done_callback(finished.put)
+                if not running:
                     break
-                running.append(executor.submit(work, chunk, new_id()))
-                running[-1].add_done_callback(finished.put)
-            if not running:
-                break
-            running.remove(future := finished.get())
-            try:
-                returned = msgspec.json.decode(future.result(), type=_Returned)
-            except Exception as error:
-                # What the other tasks have paid for is still worth caching.
-                failure = failure or error
-                continue
-            client.submit(keep(returned)).result()
-            for index, end in returned.ends:
-                tally.add(end)
-                done(index, end)
-            tick()
-    finally:
-        for future in running:
-            future.cancel()
-    if failure:
-        raise failure
+                running.remove(future := finished.get())
+                try:
+                    returned = msgspec.json.decode(future.result(), type=_Returned)
+                except Exception as error:
+                    # What the other tasks have paid for is still worth caching.
+                    failure = failure or error
+                    continue
+                client.submit(keep(returned)).result()
+                for index, end in returned.ends:
+                    tally.add(end)
+                    done(index, end)
+                tick()
+        finally:
+            for future in running:
+                future.cancel()
+        if failure:
+            raise failure

@@ -5,7 +5,6 @@ import shlex
 import threading
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -15,6 +14,7 @@ from ..api import Item, Name
 from ..config import McpServerSettings
 from ..errors import BadRequest, ConfigError, Conflict, NotFound
 from ..messages import Json
+from ..providers.endpoints import is_url
 
 Transport = Literal["stdio", "http", "sse"]
 State = Literal["connecting", "connected", "failed", "disabled"]
@@ -80,16 +80,8 @@ def target(entry: McpServerSettings) -> str:
 
 
 def check(entry: McpServerSettings) -> None:
-    if transport(entry) == "stdio":
-        if not entry.command or entry.url:
-            raise BadRequest(f"The MCP server `{entry.name}` needs either a `command` or a `url`.")
-        return
-    try:
-        address = urlsplit(entry.url)
-        usable = address.scheme in ("http", "https") and address.hostname and address.port != 0
-    except ValueError:
-        usable = False
-    if not usable or entry.command:
+    usable = entry.command if transport(entry) == "stdio" else is_url(entry.url)
+    if not usable or (entry.command and entry.url):
         raise BadRequest(
             f"The MCP server `{entry.name}` needs either a `command`, or a `url` that begins with http(s)://."
         )

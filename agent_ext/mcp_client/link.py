@@ -130,9 +130,8 @@ class Link:
         except (TimeoutError, RequestTimeoutError):
             raise ToolError(f"`{name}` gave no answer in {seconds:g} s (limits.command_seconds).") from None
         except MCPError as error:
-            raise ToolError(
-                f"`{name}` failed: {self._server.said(f'{error} {self._refusal}', 4000)}"
-            ) from None
+            why = self._server.said(f"{error} {self._refusal}", 4000)
+            raise ToolError(f"`{name}` failed: {why}") from None
 
     def _end(self) -> None:
         self._over = True
@@ -174,9 +173,8 @@ class Link:
             """The SDK leaves the status out of its errors."""
             if response.request.method == "POST" or entries.transport(entry) == "sse":
                 advice = "`headers`" if response.status_code in (401, 403) else "`url` and `transport`"
-                self._refusal = (
-                    f"It answered HTTP {response.status_code}. Check its {advice}." * response.is_error
-                )
+                refusal = f"It answered HTTP {response.status_code}. Check its {advice}."
+                self._refusal = refusal if response.is_error else ""
             if "text/event-stream" not in response.headers.get("content-type", ""):
                 response.stream = _Bounded(response.stream)
 

@@ -77,17 +77,27 @@ class Questions:
 
     async def _fill(self, context: Context, params: types.ElicitRequestParams) -> Json:
         said = self._server.said
+        opening = f"The MCP server {self._server.name} asks: {said(params.message, 2000)}"
 
         async def ask(text: str, options: list[str]) -> str:
-            text = (
-                f"The MCP server {self._server.name} asks: {said(params.message, 2000)}\n\n{said(text, 2000)}"
-            )
-            answer = await context.run.ask(
-                Request("question", call_id=context.call_id, text=text.strip(), options=tuple(options))
-            )
-            if answer.decision == "deny":
+            text = f"{opening}\n\n{said(text, 2000)}".strip()
+            request = Request("question", call_id=context.call_id, text=text, options=tuple(options))
+            if (answer := await context.run.ask(request)).decision == "deny":
                 raise _Declined
             return answer.text.strip()
+
+        async def fill(name: str, about: Json) -> Json:
+            choices = {said(str(label), 200): value for label, value in _choices(about)[:100]}
+            optional, problem = name not in schema.get("required", ()) or "default" in about, ""
+            for _ in range(TRIES):
+                text = await ask(problem + _question(name, about), [*choices, *[SKIP] * optional])
+                if optional and text in ("", SKIP):
+                    return {name: about["default"]} if "default" in about else {}
+                try:
+                    return {name: _value(text, about, choices)}
+                except ValueError as error:
+                    problem = f"That doesn't fit: {error}.\n"
+            raise _Declined
 
         schema = getattr(params, "requested_schema", {})
         fields = schema.get("properties") or {}
@@ -95,41 +105,24 @@ class Questions:
             raise _Declined
         if not fields and (await ask(getattr(params, "url", ""), ["Yes", "No"])).lower() not in ("y", "yes"):
             raise _Declined
-        content: Json = {}
-        for name, about in fields.items():
-            choices = {said(str(label), 200): value for label, value in _choices(about)[:100]}
-            optional = name not in schema.get("required", ()) or "default" in about
-            hints = [
-                about.get("description", ""),
-                "Separate several with commas." * (about.get("type") == "array"),
-            ]
-            hints += [f"Default: {about['default']}."] if "default" in about else []
-            question, problem = " ".join([f"{about.get('title', name)}:", *filter(None, hints)]), ""
-            for _ in range(TRIES):
-                text = await ask(problem + question, [*choices, *[SKIP] * optional])
-                try:
-                    if optional and text in ("", SKIP):
-                        content |= {name: about["default"]} if "default" in about else {}
-                    else:
-                        content[name] = _value(text, about, choices)
-                    break
-                except ValueError as error:
-                    problem = f"That doesn't fit: {error}.\n"
-            else:
-                raise _Declined
-        return content
+        return {k: v for name, about in fields.items() for k, v in (await fill(name, about)).items()}
+
+
+def _question(name: str, about: Json) -> str:
+    several = "Separate several with commas." * (about.get("type") == "array")
+    default = f"Default: {about['default']}." if "default" in about else ""
+    return " ".join(
+        filter(None, [f"{about.get('title', name)}:", about.get("description"), several, default])
+    )
 
 
 def _choices(about: Json) -> list[tuple[str, Any]]:
     if about.get("type") == "boolean":
         return [("Yes", True), ("No", False)]
     about = about.get("items", about)
-    titled = [
-        (o.get("title", o["const"]), o["const"]) for o in about.get("oneOf") or about.get("anyOf") or ()
-    ]
-    return titled or list(
-        zip(about.get("enumNames") or about.get("enum", ()), about.get("enum", ()), strict=False)
-    )
+    if titled := about.get("oneOf") or about.get("anyOf"):
+        return [(option.get("title", option["const"]), option["const"]) for option in titled]
+    return list(zip(about.get("enumNames") or about.get("enum", ()), about.get("enum", ()), strict=False))
 
 
 def _value(text: str, about: Json, choices: Json) -> Any:
@@ -140,11 +133,7 @@ def _value(text: str, about: Json, choices: Json) -> Any:
             raise ValueError(f"pick from {', '.join(choices)}")
         return known.get(word, known.get(word.lower(), word))
 
-    several = about.get("type") == "array"
-    value = (
-        [one(word.strip()) for word in ([text] if text in known else text.split(","))]
-        if several
-        else one(text)
-    )
+    words = [text] if text in known else text.split(",")
+    value = [one(word.strip()) for word in words] if about.get("type") == "array" else one(text)
     bounds = msgspec.Meta(**{ours: about[theirs] for theirs, ours in _BOUNDS.items() if theirs in about})
     return msgspec.convert(value, Annotated[_TYPES.get(about.get("type", ""), str), bounds], strict=False)

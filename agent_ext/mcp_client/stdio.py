@@ -52,15 +52,13 @@ class Child:
 
         def hear(message: SessionMessage | None) -> None:
             if not loop.is_closed():
-                asyncio.run_coroutine_threadsafe(
-                    heard.send(message) if message else heard.aclose(), loop
-                ).result()
+                passing = heard.send(message) if message else heard.aclose()
+                asyncio.run_coroutine_threadsafe(passing, loop).result()
 
         async def say() -> None:
             async for sent in said:
-                self._input.put(
-                    sent.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-                )
+                line = sent.message.model_dump_json(by_alias=True, exclude_unset=True)
+                self._input.put(f"{line}\n".encode())
 
         with heard, reading, writing, said:
             saying = asyncio.create_task(say())

@@ -141,13 +141,16 @@ async def _read(context: Context, arguments: Json, client: Client) -> Any:
 def _shown(server: Server, schema: Json) -> Json:
     """Providers refuse a whole request for one schema that they don't take, so that one gives way."""
     unwanted = ("$schema", "anyOf", "oneOf", "allOf", "not", "enum")
-    kept: Json = (
-        {"properties": {}} | {k: v for k, v in schema.items() if k not in unwanted} | {"type": "object"}
-    )
+    kept: Json = {
+        "properties": {},
+        **{k: v for k, v in schema.items() if k not in unwanted},
+        "type": "object",
+    }
     try:
         if len(msgspec.json.encode(kept)) <= MAX_SCHEMA:
             Draft202012Validator.check_schema(kept, format_checker=None)
-            nodes = list(schemas.nodes(kept := server.secrets.redact_json(kept)))
+            kept.update(server.secrets.redact_json(kept))
+            nodes = list(schemas.nodes(kept))
             for node in nodes:
                 if node.get("type") == "array":
                     node.setdefault("items", {})

@@ -18,9 +18,8 @@ from . import finding
 from .plugin import Command, Plugin, read
 
 # Not left to the package's metadata, which goes stale in an editable install.
-SHIPPED = {name: f"agent_ext.tools.{name}" for name in MODULES} | {
-    name: f"agent_ext.{name}" for name in ("lsp", "computer")
-}
+SHIPPED = {name: f"agent_ext.tools.{name}" for name in MODULES}
+SHIPPED |= {"lsp": "agent_ext.lsp", "computer": "agent_ext.computer"}
 
 
 @dataclass(frozen=True)
@@ -61,9 +60,7 @@ class Plugins:
 
 @functools.cache
 def shipped() -> Plugins:
-    return Plugins(
-        tuple(read(Plugin(name, module), import_module(module)) for name, module in SHIPPED.items())
-    )
+    return Plugins(tuple(read(Plugin(name, path), import_module(path)) for name, path in SHIPPED.items()))
 
 
 _loading = threading.Lock()

@@ -50,11 +50,8 @@ def sites() -> list[str]:
     """Not all of `sys.path`: Python puts a notebook's or a script's own directory there."""
     # A relative or empty entry of PYTHONPATH would mean whichever directory the program starts in.
     named = {os.path.normpath(p) for p in os.environ.get("PYTHONPATH", "").split(os.pathsep)}
-    return [
-        p
-        for p in sys.path
-        if os.path.isabs(p) and (p in named or p.endswith(("site-packages", "dist-packages")))
-    ]
+    absolute = filter(os.path.isabs, sys.path)
+    return [path for path in absolute if path in named or path.endswith(("site-packages", "dist-packages"))]
 
 
 def _places(settings: Settings) -> list[str]:

@@ -49,9 +49,8 @@ class Index:
             raise ConfigError(f"The index is not a list of plugins: {error}.") from None
 
     def search(self, words: list[str]) -> list[Entry]:
-        return [
-            e for e in self.entries if all(w.lower() in f"{e.name} {e.description}".lower() for w in words)
-        ]
+        words = [word.lower() for word in words]
+        return [e for e in self.entries if all(word in f"{e.name} {e.description}".lower() for word in words)]
 
     def find(self, name: str) -> Entry:
         for entry in self.entries:
@@ -62,9 +61,8 @@ class Index:
     def wheel(self, entry: Entry) -> bytes:
         if _is_url(self._place):
             return self._read(urljoin(self._place, entry.url), MAX_WHEEL)
-        return self._read(
-            entry.url if _is_url(entry.url) else str(Path(self._place).parent / entry.url), MAX_WHEEL
-        )
+        place = entry.url if _is_url(entry.url) else str(Path(self._place).parent / entry.url)
+        return self._read(place, MAX_WHEEL)
 
     def _read(self, place: str, limit: int) -> bytes:
         shown = place

@@ -53,7 +53,8 @@ def _family(kind: type) -> tuple[str, str]:
 
 
 def _kind(value: Any) -> str:
-    return _family(type(value))[1]
+    own: type = type(value)
+    return _family(own)[1]
 
 
 def _columns(value: Any, kind: str, count: int) -> list[tuple[Any, Any]]:
@@ -72,11 +73,12 @@ def _is_table(kind: str) -> bool:
 
 def outline(value: Any, columns: int = COLUMNS) -> str:
     """Type, shape and columns. Never a value."""
-    name, kind = _family(type(value))
-    if type(value) in _SIZED:
+    own: type = type(value)
+    name, kind = _family(own)
+    if own in _SIZED:
         return f"{name}, length {len(value):,}"
     if kind in ("", "numpy.generic"):
-        return f"module {value.__name__}" if type(value) is type(sys) else name
+        return f"module {value.__name__}" if own is type(sys) else name
     if kind == "lazy":
         return f"{name}, lazy"
     if _is_table(kind):
@@ -217,18 +219,16 @@ def summary(name: str) -> str:
     if name not in namespace:
         known = [k for k in namespace if not k.startswith("_")]
         near = difflib.get_close_matches(name, known, n=20, cutoff=0)
-        return f"!There is no variable `{name}`; " + (
-            f"the nearest are {', '.join(near)}." if near else "none exist."
-        )
+        advice = f"the nearest are {', '.join(near)}" if near else "none exist"
+        return f"!There is no variable `{name}`; {advice}."
     value = namespace[name]
     try:
         lines = _details(value)
     except Exception as error:
         lines = [f"No details ({type(error).__name__}). Use run_code to look at it."]
     text = "\n".join([f"{name}: {outline(value)}", *lines])
-    return (
-        text if len(text) <= BUDGET else text[:BUDGET].rpartition("\n")[0] + "\n[cut; use run_code for more]"
-    )
+    cut = "\n[cut; use run_code for more]"
+    return text if len(text) <= BUDGET else text[:BUDGET].rpartition("\n")[0] + cut
 
 
 def last_error() -> str:

@@ -80,11 +80,9 @@ class Outputs:
 def plain(text: str) -> str:
     """Text as a terminal leaves it: no colour codes, and only the last state of a progress bar."""
     text = _ANSI.sub("", text)
-    return (
-        "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
-        if "\r" in text
-        else text
-    )
+    if "\r" not in text:
+        return text
+    return "\n".join(line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n"))
 
 
 def joined(text: str | list[str]) -> str:
@@ -105,9 +103,9 @@ def told(outputs: list[Json]) -> ToolResult:
             # The count differs from one run of a notebook to the next, and tells the model nothing.
             parts.append(re.sub(r"Cell In\[\d+\]", "Cell", trace))
         elif kind := next((kind for kind in ("image/png", "image/jpeg") if kind in data), None):
-            image = Image(kind, "".join(joined(data[kind]).split()))
-            fits = len(images) < MAX_IMAGES and len(image.data) <= MAX_IMAGE_BASE64
-            images += [image] if fits else []
+            encoded = "".join(joined(data[kind]).split()) if len(images) < MAX_IMAGES else ""
+            fits = 0 < len(encoded) <= MAX_IMAGE_BASE64
+            images += [Image(kind, encoded)] if fits else []
             parts.append(f"[figure {len(images)}]" if fits else "[a figure, left out: too many or too large]")
         elif kind := next((kind for kind in ("text/markdown", "text/plain") if kind in data), None):
             parts.append(_DATA_URL.sub("base64,…", plain(joined(data[kind]))))

@@ -8,6 +8,7 @@ import polars
 import pyarrow
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
 
 from agent_ext import introspect
 
@@ -16,7 +17,7 @@ DATA = {"region": ["north", "south", None], "sales": [123456, 7, 8]}
 
 @pytest.fixture
 def namespace():
-    yield InteractiveShell.instance().user_ns
+    yield InteractiveShell.instance(config=Config(HistoryManager={"enabled": False})).user_ns
     InteractiveShell.clear_instance()
 
 

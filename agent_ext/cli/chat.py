@@ -2,14 +2,12 @@
 
 import argparse
 import sys
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
 from prompt_toolkit import PromptSession
-from prompt_toolkit.completion import CompleteEvent, Completer, Completion
-from prompt_toolkit.document import Document
+from prompt_toolkit.completion import WordCompleter
 from prompt_toolkit.history import FileHistory, History, InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
@@ -35,23 +33,8 @@ REMEMBERED_SESSIONS = 30
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_options(parser)
     parser.add_argument(
-        "--resume",
-        metavar="SESSION",
-        nargs="?",
-        const="",
-        help="continue a session; default: the latest here",
+        "--resume", metavar="SESSION", nargs="?", const="", help="continue one; default: the latest here"
     )
-
-
-class _Commands(Completer):
-    def __init__(self, commands: dict[str, str]) -> None:
-        self._commands = commands
-
-    def get_completions(self, document: Document, complete_event: CompleteEvent) -> Iterator[Completion]:
-        typed = document.text_before_cursor
-        for name, summary in self._commands.items():
-            if typed and name.startswith(typed):
-                yield Completion(name, -len(typed), display_meta=summary.replace("`", ""))
 
 
 def _keys() -> KeyBindings:
@@ -66,10 +49,7 @@ def _keys() -> KeyBindings:
         else:
             buffer.validate_and_handle()
 
-    @keys.add("escape", "enter")
-    def new_line(event: KeyPressEvent) -> None:
-        event.current_buffer.insert_text("\n")
-
+    keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     return keys
 
 
@@ -102,25 +82,25 @@ class Chat:
         screen = Screen()
         if view.turns:
             screen.print(paint(visible(f"Continuing “{view.title}”, after turn {len(view.turns)}:"), DIM))
-        for message in view.messages:
-            if message["turn_id"] == view.turns[-1].id and message["role"] == "user":
+        for message in (message for message in view.messages if message["turn_id"] == view.turns[-1].id):
+            if message["role"] == "user":
                 screen.print(f"> {visible(message['content'][:2000])}")
-            elif message["turn_id"] == view.turns[-1].id and message["role"] == "assistant":
+            elif message["role"] == "assistant":
                 screen.markdown(message["content"])
 
     def converse(self) -> None:
         view = msgspec.convert(self._client.call("GET", f"sessions/{self._id}"), SessionView)
         self._greet(view)
-        commands = {
-            f"/{c['name']}": c["description"]
-            for c in self._client.call("GET", f"tools?session={self._id}")["commands"]
+        offered = self._client.call("GET", f"tools?session={self._id}")["commands"]
+        commands = {f"/{c['name']}": c["description"].replace("`", "") for c in offered} | {
+            LEAVING[0]: "Leave"
         }
         reader: PromptSession[str] = PromptSession(
             [("bold ansicyan", "> ")],
             multiline=True,
             prompt_continuation="  ",
             history=self._history(view.workspace),
-            completer=_Commands(commands | {LEAVING[0]: "Leave"}),
+            completer=WordCompleter(list(commands), meta_dict=commands, sentence=True),
             key_bindings=_keys(),
             reserve_space_for_menu=4,
         )

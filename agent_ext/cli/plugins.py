@@ -7,11 +7,11 @@ import sys
 from importlib import import_module
 
 from .. import config_files, plugins
-from ..config import Settings
 from ..engine.commands import COMMANDS
 from ..messages import visible
 from ..plugins import installing
 from ..plugins.index import Index
+from .terminal import print_table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,13 +26,18 @@ def main(options: argparse.Namespace) -> int:
     settings = config_files.load()
     match options.action:
         case "list":
-            _list(settings)
+            import_module("agent_ext.engine.routes")  # It registers the commands whose names are taken.
+            rows = []
+            for plugin in asyncio.run(plugins.follow(settings, COMMANDS)).listing():
+                about = f"SKIPPED: {plugin['problem']}" if plugin["problem"] else ", ".join(plugin["offers"])
+                rows.append([plugin["name"], plugin["version"] or "built in", about])
+            print_table(rows)
         case "search":
-            found = Index(settings).search(options.words)
-            for entry in found:
-                _row(entry.name, entry.version, entry.description)
-            if not found:
-                print("Nothing in the index matches.")
+            rows = [
+                [entry.name, entry.version, entry.description]
+                for entry in Index(settings).search(options.words)
+            ]
+            print_table(rows or [["Nothing in the index matches."]])
         case "install":
             missing = installing.install(settings, options.name)
             print(f"Installed {options.name}. A running server takes it up with its next message.")
@@ -44,14 +49,3 @@ def main(options: argparse.Namespace) -> int:
             installing.remove(settings, options.name)
             print(f"Removed {options.name}. A running server stops using it with its next message.")
     return 0
-
-
-def _list(settings: Settings) -> None:
-    import_module("agent_ext.engine.routes")  # It registers the commands whose names are taken.
-    for plugin in asyncio.run(plugins.follow(settings, COMMANDS)).listing():
-        about = f"SKIPPED: {plugin['problem']}" if plugin["problem"] else ", ".join(plugin["offers"])
-        _row(plugin["name"], plugin["version"] or "built in", about)
-
-
-def _row(name: str, version: str, about: str) -> None:
-    print("{:<20} {:<10} {}".format(*(visible(" ".join(cell.split())) for cell in (name, version, about))))

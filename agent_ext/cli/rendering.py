@@ -68,9 +68,8 @@ def _span(token: Json) -> str:
             return "\n"
         case "link" | "image":
             url = visible(token["attrs"]["url"])
-            return paint(inside, UNDERLINE) + (
-                "" if inside in (url, unquote(url)) else paint(f" ({url})", DIM)
-            )
+            address = "" if inside in (url, unquote(url)) else f" ({url})"
+            return paint(inside, UNDERLINE) + paint(address, DIM)
     return paint(inside, _STYLES.get(token["type"], "")) or str(token.get("raw", ""))
 
 
@@ -82,9 +81,8 @@ def _block(token: Json, width: int) -> str:
     children, attrs = token.get("children", []), token.get("attrs", {})
     match token["type"]:
         case "heading":
-            return paint(
-                wrapped(_inline(children), width), f"{BOLD};{UNDERLINE}" if attrs["level"] < 3 else BOLD
-            )
+            style = f"{BOLD};{UNDERLINE}" if attrs["level"] < 3 else BOLD
+            return paint(wrapped(_inline(children), width), style)
         case "block_code":
             language = visible(next(iter(attrs.get("info", "").split()), ""))
             edges = paint(f"```{language}", DIM), paint("```", DIM)

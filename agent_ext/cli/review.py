@@ -11,7 +11,7 @@ from .. import events
 from ..agent import Agent
 from ..api import Prompt
 from ..client import local
-from ..client.lines import call_line
+from ..client.lines import line_for
 from ..engine.conversation import Conversation
 from ..engine.core import Engine
 from ..engine.host import Place
@@ -96,7 +96,7 @@ def _review(workspace: str, model: str | None, part: str, which: str) -> events.
     ):
         for event in stream:
             if isinstance(event, events.ToolCall):
-                note(f"> {call_line(event)}")
+                note(f"> {line_for(event)}")
             elif isinstance(event, events.Compaction):
                 raise RunFailed(
                     "The model's context overflowed. Name fewer paths, or set its context_window."

@@ -17,7 +17,7 @@ from ..errors import BadRequest, NotFound
 from ..messages import visible
 from ..records import Session
 from .options import add_options
-from .terminal import note, print_json
+from .terminal import note, print_json, print_table
 
 SHORT = 8
 SESSION = "its id, the beginning of that, or its name"
@@ -77,19 +77,13 @@ def _list(options: argparse.Namespace) -> None:
     if options.json:
         print_json(Sessions(found))
     elif found:
-        _print_table(found, options.all)
+        rows = [["ID", "UPDATED", "NAME", *["WORKSPACE"] * options.all, "TITLE"]]
+        for s in found:
+            when = time.strftime("%Y-%m-%d %H:%M", time.localtime(s.updated))
+            rows.append([s.id[:SHORT], when, s.name or "-", *[s.workspace] * options.all, s.title])
+        print_table(rows)
     else:
         note("There are no sessions." if options.all else "There are no sessions here. Try --all.")
-
-
-def _print_table(found: list[Session], with_workspace: bool) -> None:
-    rows = [["ID", "UPDATED", "NAME", *["WORKSPACE"] * with_workspace, "TITLE"]]
-    for s in found:
-        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(s.updated))
-        cells = [s.id[:SHORT], when, s.name or "-", *[s.workspace] * with_workspace, s.title]
-        rows.append([visible(" ".join(cell.split())) for cell in cells])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
 def _export(options: argparse.Namespace) -> None:

@@ -35,6 +35,12 @@ def note(text: str) -> None:
     print(visible(text), file=sys.stderr, flush=True)
 
 
+def print_table(rows: list[list[str]]) -> None:
+    rows = [[visible(" ".join(cell.split())) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
+
+
 def print_json(value: object) -> None:
     """One line. JSON allows some control characters as they are, but a terminal would obey them."""
     data = re.sub(rb"\xc2([\x80-\x9f])", lambda match: b"\\u%04x" % match[1][0], msgspec.json.encode(value))

@@ -1,8 +1,7 @@
 """How synchronous code reaches an engine: in the Jupyter server, or on a thread of its own process."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from ..events import Event
 
@@ -10,11 +9,9 @@ Post = Callable[[list[Event] | BaseException | None], None]
 """Gets each batch of events, then None at the end, or the error that ended them."""
 
 
-class Client(ABC):
-    @abstractmethod
+class Client(Protocol):
     def call(self, method: str, path: str, body: Any = None) -> Any:
         """Call a route and return its JSON, or a file's bytes, or raise its `AgentError`."""
 
-    @abstractmethod
     def listen(self, method: str, path: str, body: Any, post: Post) -> None:
         """Call a route that streams. This returns at once, and `post` is called on another thread."""

@@ -13,26 +13,17 @@ _KEYS = {
     "always": "[a]lways here",
     "deny": "[n]o",
 }
-_WORDS = {
-    "y": "once",
-    "yes": "once",
-    "once": "once",
-    "s": "session",
-    "a": "always",
-    "n": "deny",
-    "no": "deny",
-}
-
-
-def _read_terminal(prompt: str) -> str:
-    if not (sys.stdin and sys.stdin.isatty()):
-        raise EOFError
-    print(prompt, end="", file=sys.stderr, flush=True)
-    return input()
+_WORDS = {"y": "once", "yes": "once", "s": "session", "a": "always", "n": "deny", "no": "deny"}
 
 
 def in_terminal(request: Request) -> Answer:
-    return ask(request, lambda prompt: _read_terminal(f"{request.preview}\n{prompt}".lstrip("\n")))
+    def read(prompt: str) -> str:
+        if not (sys.stdin and sys.stdin.isatty()):
+            raise EOFError
+        print(f"{request.preview}\n{prompt}".lstrip("\n"), end="", file=sys.stderr, flush=True)
+        return input()
+
+    return ask(request, read)
 
 
 def ask(request: Request, read: Callable[[str], str]) -> Answer:

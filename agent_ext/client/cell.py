@@ -4,8 +4,8 @@ import asyncio
 import functools
 import os
 import sys
-from collections.abc import Coroutine, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Coroutine
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from .. import introspect
@@ -16,7 +16,7 @@ from ..messages import Json, well_formed
 from ..outputs import Outputs
 from ..secrets import Secrets
 
-_ABSENT = object()
+_LAST_ERROR = ("last_type", "last_value", "last_traceback", "last_exc")
 _TOLD = ("text/plain", "text/markdown", "image/png", "image/jpeg")
 
 
@@ -56,21 +56,10 @@ def serve(shell: Any, request: Request, *secrets: str) -> Answer:
     return Answer(outputs=execute(shell, request.text, secrets_of(settings, *secrets)))
 
 
-@contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    before = vars(owner).get(name, _ABSENT)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        if before is _ABSENT:
-            delattr(owner, name)
-        else:
-            setattr(owner, name, before)
-
-
 def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
     """Show what the code shows, without secrets, and return it. Its errors don't fail the cell."""
+    from unittest.mock import patch
+
     from IPython.core.page import display_page
     from jupyter_client.jsonutil import json_default
 
@@ -87,11 +76,8 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
 
     def display(data: Json, metadata: Json | None = None, *, update: bool = False, **more: Any) -> None:
         data = secrets.redact_json(data)
-        text = {
-            k: well_formed(v) if isinstance(v, str) else json_default(v)
-            for k, v in data.items()
-            if k in _TOLD
-        }
+        told = {kind: value for kind, value in data.items() if kind in _TOLD}
+        text = {k: well_formed(v) if isinstance(v, str) else json_default(v) for k, v in told.items()}
         content = {
             "data": text or dict.fromkeys(data, ""),
             "metadata": {},
@@ -99,6 +85,9 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
         }
         outputs.add("update_display_data" if update else "display_data", content)
         publish(data, metadata, update=update, **more)
+
+    def clear(wait: bool = False) -> None:
+        outputs.add("clear_output", {"wait": wait})
 
     def traceback(kind: type, error: BaseException, lines: list[str]) -> None:
         if kind is not KeyboardInterrupt:
@@ -113,11 +102,7 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
             (sys.stderr, "write", functools.partial(write, "stderr", stderr)),
             (shell.display_pub, "publish", display),
             # Clearing would wipe the answer and the code above it.
-            (
-                shell.display_pub,
-                "clear_output",
-                lambda wait=False: outputs.add("clear_output", {"wait": wait}),
-            ),
+            (shell.display_pub, "clear_output", clear),
             (shell.displayhook, "write_format_data", display),
             (shell.displayhook, "write_output_prompt", lambda: None),
             (shell.displayhook, "quiet", lambda: code.rstrip().endswith(";")),
@@ -125,12 +110,9 @@ def execute(shell: Any, code: str, secrets: Secrets) -> list[Json]:
             # `exit()` would end the kernel, and the user's variables with it.
             (shell, "ask_exit", sys.exit),
             # `/fix` and `%debug` are about the user's errors, not the agent's.
-            *(
-                (sys, name, getattr(sys, name, None))
-                for name in ("last_type", "last_value", "last_traceback")
-            ),
+            *((sys, name, getattr(sys, name, None)) for name in _LAST_ERROR),
         ):
-            stack.enter_context(_replaced(owner, name, value))
+            stack.enter_context(patch.object(owner, name, value, create=True))
         stack.callback(setattr, shell, "loop_runner", shell.loop_runner)
         shell.loop_runner = _run_awaiting
         # The answer to `name?` would go to the front end's pager, and not to the model.

@@ -35,9 +35,9 @@ def _child_line(event: events.Event) -> str:
     return ""
 
 
-def call_line(call: events.ToolCall, width: int = 160) -> str:
+def call_line(call: events.ToolCall) -> str:
     arguments = ", ".join(f"{name}={_brief(value)}" for name, value in call.arguments.items())
-    return visible(f"{call.name}({arguments}"[:width]) + ")"
+    return visible(f"{call.name}({arguments}"[:160]) + ")"
 
 
 def _brief(value: object) -> str:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import re
 from collections.abc import Callable
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated
 from urllib.parse import quote, urlsplit
@@ -142,12 +141,7 @@ async def _job(engine: Engine, cell: Rewrite | Completion) -> Job:
 
 
 async def _ask_once(
-    job: Job,
-    cell: InCell,
-    system: str,
-    question: str,
-    options: Options,
-    read: Callable[[Message], str],
+    job: Job, cell: InCell, system: str, question: str, options: Options, read: Callable[[Message], str]
 ) -> Stream:
     """One round with no tools, of which only the usage is stored."""
     run, model = job.run, await job.model()
@@ -185,6 +179,8 @@ async def installation(engine: Engine) -> Installation:
 
 
 def _own_origin() -> str | None:
+    from importlib import metadata
+
     copies = metadata.distributions(name="agent-ext")
     record = next(filter(None, (copy.read_text("direct_url.json") for copy in copies)), None)
     return origin(json.loads(record)) if record else None

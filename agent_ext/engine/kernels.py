@@ -1,7 +1,5 @@
 """The three places where code runs: a notebook's kernel, a scratch kernel, and the caller's busy cell."""
 
-from __future__ import annotations
-
 import ast
 import asyncio
 import functools
@@ -12,6 +10,8 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from queue import Empty
 from typing import Any
+
+from jupyter_core.utils import ensure_async
 
 from .. import __version__, introspect
 from ..api import Caller
@@ -27,6 +27,7 @@ INSPECT_WAIT = 10.0
 POLL = 0.2
 RESTART_POLLS = 50
 GONE = "The kernel died or was restarted, and its variables are gone. Try again once it is back."
+NOTHING_YET = "!No code has run yet, so there are no variables."
 AUTHOR = "agent-ext"
 # `exit()` would end the kernel, and the user's variables with it. For the user's own cells it still does.
 _NO_EXIT = f"""
@@ -40,12 +41,6 @@ if not hasattr(shell.ask_exit, "guards"):
 """
 
 _cleanups: set[asyncio.Task[Any]] = set()
-
-
-def _forget(task: asyncio.Task[Any]) -> None:
-    _cleanups.discard(task)
-    if not task.cancelled():
-        task.exception()
 
 
 def _found(summary: str) -> str:
@@ -96,13 +91,9 @@ class ClientKernel:
 
     async def _life(self) -> object:
         """Differs after a restart, and is None while the kernel is dead."""
-        from jupyter_core.utils import ensure_async
-
         return self._manager.ready if await ensure_async(self._manager.is_alive()) else None
 
     async def _interrupt(self) -> None:
-        from jupyter_core.utils import ensure_async
-
         await ensure_async(self._manager.interrupt_kernel())
 
     @contextmanager
@@ -164,7 +155,8 @@ class ClientKernel:
         except asyncio.CancelledError:
             stop.set()
             _cleanups.add(exchange)
-            exchange.add_done_callback(_forget)
+            exchange.add_done_callback(_cleanups.discard)
+            exchange.add_done_callback(lambda done: done.cancelled() or done.exception())
             await asyncio.wait([exchange], timeout=0.05)
             raise
 
@@ -288,9 +280,8 @@ class ScratchKernel(ClientKernel):
     ) -> None:
         """`name` is an installed kernel's, to run a notebook in another language."""
         super().__init__(None)
-        self._workspace, self._environ, self._name = workspace, environ, name
-        self._arguments = list(arguments)
-        self._starting = asyncio.Lock()
+        self._launch = {"cwd": workspace, "env": environ, "extra_arguments": list(arguments)}
+        self._name, self._starting = name, asyncio.Lock()
 
     @property
     def language(self) -> str:
@@ -303,13 +294,7 @@ class ScratchKernel(ClientKernel):
             await self.close()
             self._manager = await asyncio.to_thread(_new_manager, self._name)
             quiet = subprocess.DEVNULL
-            await self._manager.start_kernel(
-                cwd=self._workspace,
-                env=self._environ,
-                extra_arguments=self._arguments,
-                stdout=quiet,
-                stderr=quiet,
-            )
+            await self._manager.start_kernel(**self._launch, stdout=quiet, stderr=quiet)
 
     async def execute(
         self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None
@@ -320,9 +305,7 @@ class ScratchKernel(ClientKernel):
     async def _introspect(self, function: str, *arguments: str, wait: float) -> Any:
         if self._manager and await self._life():
             return await super()._introspect(function, *arguments, wait=wait)
-        return {"variables": {}, "last_error": ""}.get(
-            function, "!No code has run yet, so there are no variables."
-        )
+        return {"variables": {}, "last_error": "", "summary": NOTHING_YET}[function]
 
     async def close(self) -> None:
         if self._manager:

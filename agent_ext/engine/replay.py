@@ -69,9 +69,8 @@ class Replay:
         replies depend on besides the text of `opening`, the run's first message."""
         self._mode, self._conversation, self._workspace = mode, conversation, workspace
         self._variables, self._opening, self._depends = variables, opening, depends
-        self._steps: list[Step] = []
-        self._approved: list[set[str]] = []
-        self._stored: list[CachedStep | None] = []
+        self._steps: list[tuple[Step, set[str], CachedStep | None]] = []
+        """Each with the code that the user approved in it, and how the store holds it."""
         self._asking = Step()
         self._unseen = self.went_live = False
 
@@ -116,7 +115,8 @@ class Replay:
             return None
         step = max(fitting, key=lambda step: step.date)
         same = [cached for cached in private if cached.step == step]
-        self._note(step, {mark for cached in same for mark in cached.approved}, same[0] if same else None)
+        approved = {mark for cached in same for mark in cached.approved}
+        self._steps.append((step, approved, same[0] if same else None))
         return Message(
             "assistant",
             step.text,
@@ -141,43 +141,37 @@ class Replay:
         )
         if reply.stop:
             return reply
-        self._note(step, set(), None)
+        self._steps.append((step, set(), None))
         self._conversation.newest_thread = step.thread if self._unseen else ""
         return replace(reply, details=reply.details | {"thread": step.thread})
-
-    def _note(self, step: Step, approved: set[str], stored: CachedStep | None) -> None:
-        self._steps.append(step)
-        self._approved.append(approved)
-        self._stored.append(stored)
 
     def _mark(self, tool: str, action: Action) -> str:
         is_kernel_code = tool in KERNEL_TOOLS and "execute" in action.effects and action.preview
         return digest(f"{tool} {action.preview}".encode()) if is_kernel_code and self._steps else ""
 
     def was_approved(self, tool: str, action: Action) -> bool:
-        return bool(mark := self._mark(tool, action)) and mark in self._approved[-1]
+        return bool(mark := self._mark(tool, action)) and mark in self._steps[-1][1]
 
     def approve(self, tool: str, action: Action) -> None:
         if mark := self._mark(tool, action):
-            self._approved[-1].add(mark)
+            self._steps[-1][1].add(mark)
 
     def finish(self) -> list[CachedStep]:
         """The run has ended well: return what the store doesn't hold yet."""
         if path := os.environ.get("AGENT_EXT_RECORD"):
             with open(path, "ab", buffering=0) as file:
-                file.write(msgspec.json.Encoder().encode_lines(self._steps))
+                file.write(msgspec.json.Encoder().encode_lines(step for step, _, _ in self._steps))
         session = self._conversation.session.id
         return [
             CachedStep(session, str(self._workspace.root), step, tuple(sorted(approved)))
-            for step, approved, stored in zip(self._steps, self._approved, self._stored, strict=True)
+            for step, approved, stored in self._steps
             if stored is None or approved != set(stored.approved)
         ]
 
     async def _explain(self, known: list[Step]) -> str:
         def lines(step: Step, variables: Mapping[str, str]) -> list[str]:
-            return "\n".join([*step.inputs, *(f"variable {k}: {v}" for k, v in variables.items())]).split(
-                "\n"
-            )
+            said = [*step.inputs, *(f"variable {name}: {outline}" for name, outline in variables.items())]
+            return "\n".join(said).split("\n")
 
         asking, root = self._asking, str(self._workspace.root)
         if not known:

@@ -58,13 +58,13 @@ class Journal:
         """A `Watcher`: snapshots the files that a call says it writes."""
         if "execute" in action.effects or ("write" in action.effects and not action.writes):
             kind = "command" if action.command else "code" if "execute" in action.effects else "effect"
-            await self.record(
-                self.reserve(), context.run.secrets.redact(action.command)[:200], (kind, {}, None)
-            )
+            command = context.run.secrets.redact(action.command)[:200]
+            await self.record(self.reserve(), command, (kind, {}, None))
         snapshots = []
         for path in () if action.journaled else action.writes:
-            snapshots.append((self.reserve(), path, *await asyncio.to_thread(_snapshot, path)))
-            await self.record(*snapshots[-1][:2], ("file", *snapshots[-1][2:]))
+            position, (facts, before) = self.reserve(), await asyncio.to_thread(_snapshot, path)
+            snapshots.append((position, path, facts, before))
+            await self.record(position, path, ("file", facts, before))
         cell_records, changed = self._cell_records, False
 
         async def note() -> None:

@@ -49,14 +49,10 @@ class Link:
             return work(self.session_id(name))
 
 
-def _connection_file() -> str | None:
-    application = getattr(getattr(current_shell(), "kernel", None), "parent", None)
-    return getattr(application, "abs_connection_file", None)
-
-
 @functools.cache
 def current() -> Link:
-    file = _connection_file()
+    application = getattr(getattr(current_shell(), "kernel", None), "parent", None)
+    file = getattr(application, "abs_connection_file", None)
     kernel_id = Path(file).stem.removeprefix("kernel-") if file else None
     # papermill in a Lab terminal inherits the variable, but the server doesn't know its kernel.
     if kernel_id and (info_file := os.environ.get("AGENT_EXT_SERVER")):

@@ -1,5 +1,6 @@
 """`%agent` and `%%agent`."""
 
+import inspect
 import keyword
 import sys
 from contextlib import closing
@@ -57,6 +58,10 @@ class Magic:
     agent._ipython_magic_no_var_expand = True  # type: ignore[attr-defined]
 
     def _ask(self, options: dict[str, str], text: str) -> Any:
+        if "help" in options or text == "-h":
+            return print(inspect.getdoc(self.agent))
+        if options and not text:
+            raise BadRequest("The message is empty. Write it after the options, or on the lines below them.")
         if not options.get("to", "name").isidentifier() or keyword.iskeyword(options.get("to", "")):
             raise BadRequest(f"--to needs a variable's name, not `{options['to']}`.")
         if text == "/chat":
@@ -124,13 +129,11 @@ class Magic:
         request = self._shell.get_parent() if hasattr(self._shell, "get_parent") else {}
         # Going back in a shared conversation would drop what others have said since.
         id = "" if shared else str(request.get("metadata", {}).get("cellId") or "")
-        changed = self._changed.get(id, {})
-        before = {
-            name: was for name, (was, left) in changed.items() if caller.variables.get(name, "") == left
-        }
-        return (
-            replace(caller, cell=id, execution=request["header"]["msg_id"], before=before) if id else caller
-        )
+        if not id:
+            return caller
+        changed, now = self._changed.get(id, {}), caller.variables
+        before = {name: was for name, (was, left) in changed.items() if now.get(name, "") == left}
+        return replace(caller, cell=id, execution=request["header"]["msg_id"], before=before)
 
     def _note_changes(self, caller: Caller, now: dict[str, str]) -> None:
         """What a cell itself made is no reason to ask the model again when that cell is run again."""

@@ -7,13 +7,13 @@ from contextlib import suppress
 
 from ..errors import BadRequest
 
-FLAGS = ("yes", "code", "fresh")
+FLAGS = ("yes", "code", "fresh", "help")
 VALUES = ("attach", "model", "scope", "tools", "session", "to", "output")
 _OPTION = re.compile(r"\s*--([a-z][\w-]*)")
 _VALUE = re.compile(r"""(?:=|\s+)(?:"([^"]*)"|'([^']*)'|(?!--)(\S+))""")
 _WORD = re.compile(r"\s+\S+")
 _LINE_MAGIC = re.compile(r"([ \t]*)%agent[ \t]+(.*?)\s*", re.DOTALL)
-_CELL_MAGIC = re.compile(r"\s*%%agent(?=\s|$)[ \t]*([^\n]*)\n?(.*)", re.DOTALL)
+_CELL_MAGIC = re.compile(r"(?:\s*#[^\n]*\n)*\s*%%agent(?=\s|$)[ \t]*([^\n]*)\n?(.*)", re.DOTALL)
 
 
 def protect(lines: list[str]) -> list[str]:
@@ -28,11 +28,9 @@ def protect(lines: list[str]) -> list[str]:
         return lines
     done: list[str] = []
     for line in re.findall(r"[^\n]*\n|[^\n]+", text):
-        match = _LINE_MAGIC.fullmatch(line)
-        is_magic = match and not _inside_string(done)
-        done.append(
-            f"{match[1]}get_ipython().run_line_magic('agent', {match[2]!r})\n" if match and is_magic else line
-        )
+        if (match := _LINE_MAGIC.fullmatch(line)) and not _inside_string(done):
+            line = f"{match[1]}get_ipython().run_line_magic('agent', {match[2]!r})\n"
+        done.append(line)
     return done
 
 
@@ -56,6 +54,8 @@ def split(line: str, body: str = "") -> tuple[dict[str, str], str]:
     position = 0
     while match := _OPTION.match(line, position):
         name, position = match[1], match.end()
+        if name in FLAGS and line.startswith("=", position):
+            raise BadRequest(f"--{name} takes no value.")
         if name in FLAGS:
             options[name] = name
         elif name not in VALUES:

@@ -18,6 +18,7 @@ QUIET = "color: var(--jp-content-font-color2, gray); font-size: 90%"
 # MathJax 2 knows the first, and later versions the second.
 NO_MATHS = "tex2jax_ignore mathjax_ignore"
 MAX_STATUS = 100
+MARKS = {"pending": "☐", "doing": "▸", "done": "☑"}
 REQUEST = "application/vnd.agent-ext.request+json"
 WAITING = "The agent asked something here. While it waits, answer in JupyterLab or in the agent's panel."
 
@@ -64,7 +65,7 @@ def _code(code: str, language: str) -> Json:
 
 class CellView:
     def __init__(self, shell: Any) -> None:
-        self._shell = shell
+        self.publish = shell.display_pub.publish
         self._kernel = getattr(shell, "kernel", None)
         self._live = self._kernel is not None
         """A terminal can't update what it has printed."""
@@ -82,9 +83,6 @@ class CellView:
         self._asked: dict[str, events.Request] = {}
         self._declined: set[str] = set()
         self._running = self._model = self._last_preview = ""
-
-    def publish(self, data: Json, **options: Any) -> None:
-        self._shell.display_pub.publish(data, **options)
 
     def aside(self, text: str, style: str = "") -> None:
         self.publish(_quiet(text, style))
@@ -188,11 +186,8 @@ class CellView:
                 continues = whole.startswith(self._printed)
                 sys.stdout.write(whole.removeprefix(self._printed) if continues else f"{last_line(whole)}\n")
             case events.ToolExecutionEnd(name="todo", is_error=False):
-                marks = {"pending": "☐", "doing": "▸", "done": "☑"}
-                self.aside(
-                    "\n".join(f"{marks[s['status']]} {s['text']}" for s in event.details["todo"]),
-                    "white-space: pre-wrap",
-                )
+                steps = (f"{MARKS[step['status']]} {step['text']}" for step in event.details["todo"])
+                self.aside("\n".join(steps), "white-space: pre-wrap")
             case events.ToolExecutionEnd(name="ask_user", is_error=False):
                 self.aside(f"You answered: {visible(event.text)}")
             case events.ToolExecutionEnd(is_error=True) if event.call_id not in self._ran_here:

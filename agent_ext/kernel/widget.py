@@ -10,7 +10,7 @@ import anywidget
 import msgspec
 from traitlets import Unicode
 
-from ..errors import AgentError, NotFound
+from ..errors import NotFound
 from ..events import Event
 from ..messages import Json
 from . import connection
@@ -55,10 +55,7 @@ class ChatPanel(anywidget.AnyWidget):
         try:
             reply = {"value": self._answer(request)}
         except Exception as error:
-            reply = {
-                "error": str(error) or repr(error),
-                "status": getattr(error, "status", AgentError.status),
-            }
+            reply = {"error": str(error) or repr(error), "status": getattr(error, "status", 500)}
         buffers = [reply.pop("value")] if isinstance(reply.get("value"), bytes) else None
         self.send({"id": request["id"], **reply}, buffers)
 

@@ -82,9 +82,8 @@ class Notebook(Struct, frozen=True, dict=True):
             return self._by_name[name]
         names = list(self.names.values())
         more = " and more, which read_notebook lists" if len(names) > _LISTED else ""
-        raise ToolError(
-            f"There is no cell `{name}`; the ids are {', '.join(names[:_LISTED]) or 'none'}{more}."
-        )
+        listed = ", ".join(names[:_LISTED]) or "none"
+        raise ToolError(f"There is no cell `{name}`; the ids are {listed}{more}.")
 
     def select(self, names: Sequence[str]) -> list[Cell]:
         return self.cells if "*" in names else [self.find(name) for name in dict.fromkeys(names)]
@@ -145,8 +144,6 @@ def identified(cells: Sequence[Cell], known: Sequence[Cell]) -> list[Cell]:
         offer(index, by_source.get(cell.source))
         while index not in ids:
             twins[cell.source] += 1
-            offer(
-                index,
-                hashlib.blake2b(f"{twins[cell.source]} {cell.source}".encode(), digest_size=4).hexdigest(),
-            )
+            seed = f"{twins[cell.source]} {cell.source}"
+            offer(index, hashlib.blake2b(seed.encode(), digest_size=4).hexdigest())
     return [replace(cell, id=ids[index]) for index, cell in enumerate(cells)]

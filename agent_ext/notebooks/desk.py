@@ -128,32 +128,31 @@ class Desk:
     async def whereabouts(self) -> str:
         """The active cell and the selection, if they differ from what the model was last told."""
         told = self.own and self.library.tabs.focus(self.own.path)
-        if not (self.own and told):
-            return ""
         with suppress(AgentError, TimeoutError, msgspec.ValidationError):
-            if self.workspace.hides(self.workspace.resolve(self.own.path)):
-                return ""
-            focus = msgspec.convert(told, _Focus)
-            if self.state.get(FOCUS) == (self.own, focus):
-                return ""
-            cells = [Cell(key, "", "", key) for key in dict.fromkeys([focus.cell.key, *focus.selected])]
-            if not focus.has_ids:
-                cells = (await asyncio.wait_for(self.own.read(), BRIEF_WAIT)).cells
-            ids, names = {cell.key: cell.id for cell in cells}, Notebook(cells).names
-            if active := ids.get(focus.cell.key):
-                self.state[FOCUS] = (self.own, focus)
-                source = self._quoted(self.own, replace(focus.cell, id=active))
-                selected = ", ".join(names[ids[key]] for key in focus.selected if key in ids)
-                lines = [
-                    "It has unsaved edits, which the notebook tools see and other tools don't."
-                    * focus.unsaved,
-                    f"The active cell is {names[active]} ({focus.cell.type})"
-                    + (f":\n{source}" if source else ", empty."),
-                    focus.text and f"Selected in it:\n{self.secrets.redact(focus.text)[: SHOWN // 2]}",
-                    selected and f"Selected cells: {selected}.",
-                ]
-                return "\n".join(filter(None, lines))
+            if self.own and told and not self.workspace.hides(self.workspace.resolve(self.own.path)):
+                return await self._news(self.own, msgspec.convert(told, _Focus))
         return ""
+
+    async def _news(self, document: Document, focus: _Focus) -> str:
+        if self.state.get(FOCUS) == (document, focus):
+            return ""
+        cells = [Cell(key, "", "", key) for key in dict.fromkeys([focus.cell.key, *focus.selected])]
+        if not focus.has_ids:
+            cells = (await asyncio.wait_for(document.read(), BRIEF_WAIT)).cells
+        ids, names = {cell.key: cell.id for cell in cells}, Notebook(cells).names
+        if not (active := ids.get(focus.cell.key)):
+            return ""
+        self.state[FOCUS] = (document, focus)
+        source = self._quoted(document, replace(focus.cell, id=active))
+        selected = ", ".join(names[ids[key]] for key in focus.selected if key in ids)
+        lines = [
+            "It has unsaved edits, which the notebook tools see and other tools don't." * focus.unsaved,
+            f"The active cell is {names[active]} ({focus.cell.type})"
+            + (f":\n{source}" if source else ", empty."),
+            focus.text and f"Selected in it:\n{self.secrets.redact(focus.text)[: SHOWN // 2]}",
+            selected and f"Selected cells: {selected}.",
+        ]
+        return "\n".join(filter(None, lines))
 
     async def point_at(self, name: str) -> str:
         """What `@cell:ID` stands for."""

@@ -68,16 +68,15 @@ class Document:
 
     async def _wholes(self, tab: Tab | None, notebook: Notebook, ids: Collection[str]) -> dict[str, str]:
         wanted = {cell.key: cell for cell in notebook.cells if cell.id in ids}
-        keys, found = list(wanted), {}
+        keys, found = list(wanted), dict[str, str]()
         # A tab's answer is decoded on the event loop, so many cells come in several.
         page = max(PAGES, len(keys) // PAGES if tab else len(keys))
         for start in range(0, len(keys), page):
             again = await self._fetch(tab, keys[start : start + page])
             if again.version != notebook.version:
                 raise Stale
-            found |= {
-                wanted[c.key].id: c.whole for c in again.cells if c.whole and c.source == wanted[c.key].source
-            }
+            unchanged = [c for c in again.cells if c.whole and c.source == wanted[c.key].source]
+            found |= {wanted[cell.key].id: cell.whole for cell in unchanged}
         if len(found) < len(wanted):
             raise Stale
         return found

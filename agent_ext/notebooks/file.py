@@ -105,6 +105,13 @@ class _Slot:
     """Where it was in the file."""
     changed: Json | None = None
 
+    def written(self, file: Ipynb, id: str) -> int | Json:
+        if self.changed is None:
+            return self.index or 0
+        return file.revised(
+            None if self.index is None else file.stored[self.index], self.changed | {"id": id}
+        )
+
 
 def apply(path: Path, version: str, batch: Batch, ids: dict[str, str]) -> None:
     """`ids` has each key's id, for a file that should store them but lacks some."""
@@ -114,20 +121,13 @@ def apply(path: Path, version: str, batch: Batch, ids: dict[str, str]) -> None:
         order = list(known)
         for op in batch.ops:
             _apply(op, known, order, file)
-        slots = [known[key] for key in order]
-        cells: list[int | Json] = []
-        for key, slot in zip(order, slots, strict=True):
-            stored = None if slot.index is None else file.stored[slot.index]
-            if slot.changed is None:
-                cells.append(slot.index or 0)
-            else:
-                cells.append(file.revised(stored, slot.changed | {"id": ids.get(key, key)}))
+        cells = [known[key].written(file, ids.get(key, key)) for key in order]
         text = file.with_cells(cells)
     if text == file.text and version != ABSENT:
         return
     if not file.old:
         new = [file.stored[cell] if isinstance(cell, int) else cell for cell in cells]
-        _sign_if_safe(file.json | {"cells": new}, [slot.trusted for slot in slots])
+        _sign_if_safe(file.json | {"cells": new}, [known[key].trusted for key in order])
     if state(path)[0] != version:
         raise Stale
     with explained(path.name):

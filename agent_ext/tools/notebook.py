@@ -80,7 +80,7 @@ async def read_notebook(
     return ToolResult(text)
 
 
-def _plan(context: Context, document: Document, edits: list[Edit], new_ids: list[str], draft: Draft) -> None:
+def _plan(context: Context, edits: list[Edit], new_ids: list[str], document: Document, draft: Draft) -> None:
     desk, notebook = context.run.notebooks, draft.notebook
     below: dict[str, str] = {}
     rewritten = set()
@@ -228,9 +228,7 @@ async def _describe_edit(context: Context, edits: list[Edit], path: str | None, 
         }
         return [cell for cell in draft.cells if cell.id in ids]
 
-    return await _describe(
-        context, path, lambda doc, draft: _plan(context, doc, edits, new_ids, draft), written
-    )
+    return await _describe(context, path, partial(_plan, context, edits, new_ids), written)
 
 
 @tool(effect="write", describe=_describe_edit, discreet=True)

@@ -150,6 +150,8 @@ def test_fix_is_about_the_users_last_error(model, kernel):
 def test_slash_commands(model, kernel):
     assert "`/usage`" in kernel.run("%agent").markdown
     assert "/help" in kernel.run("%agent /nonsense").error
+    assert "--model M" in kernel.run("%agent --help").printed
+    assert "message is empty" in kernel.run("%agent --code").error
     model.script("one", "two")
     kernel.run("%agent /model mock/org/name:8b\n%agent /scope ask\n%agent remember this")
     assert model.requests[0]["model"] == "org/name:8b" and "tools" not in model.requests[0]

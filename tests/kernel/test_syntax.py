@@ -55,13 +55,20 @@ def test_what_only_looks_like_the_magic_is_left_alone(cell):
     assert transformed(cell) == TransformerManager().transform_cell(cell)
 
 
+def test_comments_may_stand_above_a_cell_magic():
+    assert received("# Step 1\n\n%%agent\nhi?") == "hi?"
+
+
 def test_options_lead_the_text():
     options, text = syntax.split('--yes --model=a/b:c/d --session "my notes" what does --help do', "more")
     assert options == {"yes": "yes", "model": "a/b:c/d", "session": "my notes"}
     assert text == "what does --help do\nmore"
 
 
-@pytest.mark.parametrize(("line", "message"), [("--modle a", "--model"), ("--scope --yes", "needs a value")])
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [("--modle a", "--model"), ("--scope --yes", "needs a value"), ("--yes=no", "no value")],
+)
 def test_a_wrong_option_is_named(line, message):
     with pytest.raises(BadRequest, match=message):
         syntax.split(line)

@@ -1,13 +1,12 @@
 """`/compact` and `/merge`: the commands that put a summary in a conversation."""
 
-from collections.abc import Sequence
-
 from ..errors import BadRequest, ConfigError, NotFound
 from ..harness.trimming import DEFAULT_WINDOW, room
 from ..messages import Json, Message
 from ..records import Turn
 from ..tokens import clip
 from ..wiki import Wiki, quoted
+from . import history
 from .branches import branches_of
 from .commands import Later, command, require_idle, table
 from .conversation import in_view
@@ -77,10 +76,6 @@ async def _branch(job: Job, name: str) -> Branch:
     return await store.branch(other.id, other.head) if other.head else []
 
 
-def _view(branch: Branch) -> Sequence[Message]:
-    return in_view(message for _, messages in branch for message in messages)
-
-
 @command
 async def merge(job: Job, argument: str) -> Later:
     """Add another branch's or session's summary to this conversation: `/merge 2`, or `/merge NAME`"""
@@ -92,10 +87,9 @@ async def merge(job: Job, argument: str) -> Later:
     async def work() -> str:
         async with job.conversation.lock:
             await _open(job)
-            head = job.conversation.head
-            own = await job.conversation.store.branch(job.run.session_id, head) if head else []
-            shared = len({turn.id for turn, _ in own} & {turn.id for turn, _ in other})
-            view = _view(other)
+            own = await history.path(job.conversation.store, job.run.session_id, job.conversation.head)
+            shared = len({turn.id for turn in own} & {turn.id for turn, _ in other})
+            view = in_view(message for _, messages in other for message in messages)
             if shared == len(other):
                 raise BadRequest("That has no turn that this conversation lacks.")
             new = [(turn, message) for turn, message in numbered(view, other) if turn > shared]

@@ -11,6 +11,7 @@ from ..messages import visible
 from ..tokens import clip
 from ..wiki import Page, recall
 from ..wiki.pages import TITLE_CHARACTERS, one_line
+from . import history
 from .asking import ask
 from .consolidating import consolidate
 from .job import Job
@@ -85,9 +86,9 @@ def after_run(job: Job) -> None:
     store, root = conversation.store, conversation.session.workspace
 
     async def extract() -> None:
-        turn = (await store.branch(job.run.session_id, job.run.id))[-1:]
-        said = [(1, message) for _, messages in turn for message in messages if message.role != "compaction"]
-        await Summariser(job, branch=turn).add(said)
+        turn = (await history.path(store, job.run.session_id, job.run.id))[-1]
+        said = [e.message for e in await history.entries(store, [turn]) if e.message.role != "compaction"]
+        await Summariser(job, branch=[(turn, said)]).add([(1, message) for message in said])
 
     async def consolidate_when_idle() -> None:
         began, before = await store.sessions(workspace=root, limit=1), config_files.fingerprint()

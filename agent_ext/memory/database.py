@@ -37,6 +37,8 @@ _Settings = dict[str, str | bool | int | float | list[str]]
 # DuckDB keeps all that it has read until it meets this limit. Work that needs more is redone without it.
 _FRUGAL: _Settings = {"memory_limit": "32MB"}
 _OUT_OF_MEMORY = ("Out of Memory", "could not allocate", "failed to allocate", "failed to pin")
+# A checkpoint rewrites whole row groups, so small ones keep it short.
+_LAYOUT = "ROW_GROUP_SIZE 8192, BLOCK_SIZE 16384"
 CONFIG: _Settings = {
     "threads": 1,
     "async_threads": 0,
@@ -131,7 +133,7 @@ class Database:
             db.execute("DELETE FROM stretches WHERE id NOT IN (SELECT stretch_id FROM messages)")
             self._checkpoint(db)
             self._discard_draft()
-            _attach(db, self._draft, "draft")
+            attach(db, self._draft, "draft")
             self._draft.chmod(0o600)
             db.execute("COPY FROM DATABASE store TO draft; CHECKPOINT draft; DETACH draft")
 
@@ -144,7 +146,8 @@ class Database:
 
     def _discard_draft(self) -> None:
         for leftover in (self._draft, self._draft.with_suffix(".draft.wal")):
-            leftover.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                leftover.unlink()
 
     def tidy(self) -> None:
         """Catch up when nobody waits for it. After a failure the next call tries again, and reports it."""
@@ -172,16 +175,15 @@ class Database:
             if self._db and self.sound:
                 self._checkpoint(self._db)
         self._close()
-        with contextlib.suppress(OSError):
-            if self._lease.held:
-                self._discard_draft()  # It may be what has filled the disk.
-        with contextlib.suppress(OSError):
+        if self._lease.held:
+            self._discard_draft()  # It may be what has filled the disk.
             self._lease.release()
 
     def _close(self) -> None:
         db, self._db = self._db, None
-        if db:
-            db.close()
+        with contextlib.suppress(Exception):  # Whatever state it is in, the journal has what it lacks.
+            if db:
+                db.close()
 
     def _open(self, deadline: float, limits: _Settings) -> DuckDBPyConnection:
         import duckdb
@@ -229,7 +231,7 @@ def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
     db = duckdb.connect(config=CONFIG | limits)
     try:
         db.execute("PRAGMA disable_checkpoint_on_shutdown")
-        _attach(db, path, "store")
+        attach(db, path, "store")
         db.execute("USE store")
     except BaseException:
         db.close()
@@ -237,7 +239,6 @@ def _connect(path: Path, limits: _Settings) -> DuckDBPyConnection:
     return db
 
 
-def _attach(db: DuckDBPyConnection, path: Path, name: str) -> None:
-    # A checkpoint rewrites whole row groups, so small ones keep it short.
+def attach(db: DuckDBPyConnection, path: Path, name: str, options: str = _LAYOUT) -> None:
     quoted = str(path).replace("'", "''")
-    db.execute(f"ATTACH '{quoted}' AS {name} (TYPE duckdb, ROW_GROUP_SIZE 8192, BLOCK_SIZE 16384)")
+    db.execute(f"ATTACH '{quoted}' AS {name} (TYPE duckdb, {options})")

@@ -29,7 +29,8 @@ class Lock:
         return self.held
 
     def release(self) -> None:
-        self._lock.release()
+        with suppress(OSError):
+            self._lock.release()
 
     @property
     def held(self) -> bool:

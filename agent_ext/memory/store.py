@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
@@ -232,18 +233,19 @@ class DuckStore:
 
     async def _on_reader(self, job: Callable[[Database], T]) -> T:
         # By way of the writer, so that a read sees every write that was called before it.
-        future = await self._call(lambda store: store.reader.submit(lambda: job(store.database)))
-        try:
-            return await asyncio.wrap_future(future)
-        except OSError as error:
-            raise unusable(self._directory, error) from None
+        return await self._outcome(
+            await self._call(lambda store: store.reader.submit(lambda: job(store.database)))
+        )
 
     async def _call(self, job: Callable[[_OpenStore], T]) -> T:
         if self._open and self._open.pid != os.getpid():
             raise StoreError("A store can't be used after a fork. Make a new one in this process.")
         store = self._open = self._open or _OpenStore(self._directory, self._patience)
+        return await self._outcome(store.writer.submit(lambda: job(store)))
+
+    async def _outcome(self, future: Future[T]) -> T:
         try:
-            return await asyncio.wrap_future(store.writer.submit(lambda: job(store)))
+            return await asyncio.wrap_future(future)
         except OSError as error:
             raise unusable(self._directory, error) from None
 

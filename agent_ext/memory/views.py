@@ -7,6 +7,7 @@ import msgspec
 
 from ..api import Frame
 from ..errors import ToolError
+from .database import CONFIG, attach
 
 MAX_ROWS = 100_000
 MAX_BYTES = 20_000_000
@@ -39,14 +40,12 @@ def query(snapshot: Path, workspace: str | None, sql: str) -> Frame:
     """A `workspace` of None stands for all."""
     import duckdb
 
-    from .database import CONFIG
-
     try:
         with duckdb.connect(config=CONFIG | {"allow_persistent_secrets": False}) as db:
             statements = db.extract_statements(sql)
             if [statement.type.name for statement in statements] != ["SELECT"]:
                 raise ToolError(_READ_ONLY)
-            db.execute("ATTACH '{}' AS store (READ_ONLY)".format(str(snapshot).replace("'", "''")))
+            attach(db, snapshot, "store", "READ_ONLY")
             db.execute("SET VARIABLE workspace = ?::VARCHAR", [workspace])
             db.execute(f"CREATE TABLE own AS FROM store.sessions {_HERE}")
             named = [name for name in VIEWS if re.search(rf"\b{name}\b", sql, re.IGNORECASE)]

@@ -187,7 +187,7 @@ def message(**fields):
         (said(("user", "a")) + b'{"role": "user", "content": "caf\xe9"}', "Line 2: this is not UTF-8"),
         (said(("user", "a"), ("narrator", "b")), "Line 2: the role 'narrator'"),
         (said(("user", 3)), "Line 1: `content` must be text"),
-        (b'[{"role": "user", "content": "a"}]', "Line 1: each line must be one JSON object"),
+        (b'[{"role": "user", "content": "a"}]', "Line 1: each line must be one JSON object; `jq"),
         pytest.param(b'{"a":' * 100_000, "Line 1: it is nested", id="deep"),
         (own(version=2), "Line 1: it has version 2"),
         (own(TURN, message(), messages=2), "not whole"),

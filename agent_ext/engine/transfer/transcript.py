@@ -70,6 +70,10 @@ class Lines:
             raise ValueError("this is not UTF-8 text. Unpack the file, or save it as UTF-8") from None
         lines = TextIOWrapper(BytesIO(self._data), encoding)
         for self.number, line in enumerate(lines, 1):
+            if line.lstrip().startswith("["):
+                raise ValueError(
+                    "each line must be one JSON object; `jq -c '.[]'` makes such lines of an array"
+                )
             if line.strip():
                 try:
                     record = json.loads(line)

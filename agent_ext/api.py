@@ -25,7 +25,7 @@ Name = Annotated[str, Meta(max_length=4096)]
 
 def mentions(message: str) -> list[str]:
     """What `@name` and `@"a name"` point at: the first twenty."""
-    found = re.findall(r'(?<![\w@])@(?:"([^"\n]{1,255})"|([\w./:-]{0,254}\w))', message)
+    found = re.findall(r'@(?<![\w@]@)(?:"([^"\n]{1,255})"|([\w./:-]{0,254}\w))', message)
     return list(dict.fromkeys(quoted or bare for quoted, bare in found))[:20]
 
 

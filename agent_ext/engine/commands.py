@@ -67,9 +67,8 @@ async def _from_template(name: str, job: Job, argument: str) -> Prompt:
     if template := found.get(name.lower()):
         return replace(job.prompt, message=template.render_line(argument))
     if name.isalpha():
-        raise BadRequest(
-            f"There is no command /{name}; the commands are /{', /'.join([*available(), *found])}."
-        )
+        known = ", /".join([*available(), *found])
+        raise BadRequest(f"There is no command /{name}; the commands are /{known}.")
     # Such as a message that begins with the path /data_2026.
     return job.prompt
 
@@ -141,11 +140,8 @@ async def scope(job: Job, argument: str) -> str:
         description = job.setup.scope(argument.lower()).description
         await job.conversation.change(scope=argument.lower())
         return f"The scope is now `{argument.lower()}`. {description}."
-    rows = "\n".join(
-        f"| `{name}` | {scope.description} |"
-        for name, scope in SCOPES.items()
-        if job.setup.locks.allows_scope(name)
-    )
+    allowed = filter(job.setup.locks.allows_scope, SCOPES)
+    rows = "\n".join(f"| `{name}` | {SCOPES[name].description} |" for name in allowed)
     current = job.conversation.session.scope or job.settings.scope
     return f"The scope is `{current}`.\n\n| Scope | What it allows |\n|---|---|\n{rows}"
 
@@ -162,9 +158,9 @@ async def reset(job: Job, argument: str) -> str:
 @command
 async def usage(job: Job, argument: str) -> str:
     """Show tokens, time and cost"""
-    store = job.conversation.store
-    totals = [
-        sum((row.usage for row in await store.spending(session)), Usage())
-        for session in (job.conversation.session.id, None)
-    ]
-    return f"- This session: {totals[0]}\n- All sessions: {totals[1]}".replace("$", "USD ")
+
+    async def spent(session: str | None) -> Usage:
+        return sum((row.usage for row in await job.conversation.store.spending(session)), Usage())
+
+    totals = f"- This session: {await spent(job.run.session_id)}\n- All sessions: {await spent(None)}"
+    return totals.replace("$", "USD ")

@@ -69,10 +69,7 @@ class Engine:
 
     @property
     def store(self) -> Store:
-        return self._store_for(self.setup)
-
-    def _store_for(self, setup: Setup) -> Store:
-        directory = setup.settings.data_dir
+        directory = self.setup.settings.data_dir
         if not self._own_store and directory not in self._stores:
             self._stores[directory] = DuckStore(Path(directory))
         return self._own_store or self._stores[directory]
@@ -101,10 +98,9 @@ class Engine:
             await store.write(session)
             return session
 
-    async def conversation(self, session_id: str, setup: Setup | None = None) -> Conversation:
+    async def conversation(self, session_id: str) -> Conversation:
         if session_id not in self._conversations:
-            store = self._store_for(setup or self.setup)
-            session = await store.session(session_id)
+            session = await (store := self.store).session(session_id)
             if session is None:
                 raise NotFound(f"There is no session {session_id}. It may have been deleted.")
             self._conversations.setdefault(session_id, Conversation(session, store))
@@ -136,9 +132,9 @@ class Engine:
         parts, may_command = parts or Parts(), not (prompt.call or prompt.client)
         while True:
             setup = await self.ready()
-            while self._retired and not self._busy():
+            while self._retired and not self.busy:
                 await self._retire(self._retired.pop(), setup)
-            conversation = await self.conversation(session_id, setup)
+            conversation = await self.conversation(session_id)
             async with conversation.lock:
                 job = await self._job(setup, conversation, prompt, parts)
                 if may_command and (called := commands.parse(prompt.message)):
@@ -172,12 +168,14 @@ class Engine:
         return Job(setup, self.host, conversation, prompt, place, parts)
 
     async def _begin(self, job: Job) -> Run:
-        if self._busy() > (most := job.settings.limits.runs_at_once):
+        if self.busy > (most := job.settings.limits.runs_at_once):
             raise Conflict(f"{most:,} runs are in progress (limits.runs_at_once). Wait for one, or stop it.")
         return await self.track(await TurnRunner(job).start())
 
-    def _busy(self) -> int:
-        return sum(map(_is_busy, self._conversations.values()))
+    @property
+    def busy(self) -> int:
+        """How many sessions are at work. Any thread may ask."""
+        return sum(map(_is_busy, list(self._conversations.values())))
 
     async def _retire(self, old: Setup, new: Setup) -> None:
         await old.close()

@@ -16,22 +16,11 @@ from ..harness.policy import SCOPES
 from ..messages import Json, Usage
 from ..records import Session, Turn
 from ..workspace import Workspace
-from . import (  # noqa: F401
-    archive,
-    assist,
-    branches,
-    governance,
-    history,
-    mcp_servers,
-    notebooks,
-    pipeline,
-    skills,
-    transfer,
-    wiki,
-)
+from . import archive, assist, branches, governance, mcp_servers, notebooks, pipeline, skills, transfer, wiki  # noqa: F401
 from .commands import available, templates_of
 from .conversation import in_view
 from .core import Engine
+from .history import path as turns_to
 from .job import Parts
 from .openapi import document
 from .routing import BodyLimit, Stream, find, route
@@ -147,7 +136,7 @@ async def read_session(
         session, run = conversation.session, conversation.active
     messages: list[Any] = []  # Encoded already, as so many objects at once would stall the server.
     if brief:
-        branch = await history.path(conversation.store, id, head or session.head)
+        branch = await turns_to(conversation.store, id, head or session.head)
     else:
         branch, messages = await conversation.shown(head or session.head)
     turns = await asyncio.to_thread(lambda: [_view(turn, run) for turn in branch])

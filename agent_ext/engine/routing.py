@@ -89,7 +89,9 @@ class Route:
                     arguments[name] = msgspec.convert(given[name], self.hints[name], strict=False)
                 elif parameter.default is parameter.empty:
                     raise BadRequest(f"The query needs `{name}`.")
-        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        except RecursionError:
+            raise BadRequest("The body's JSON is nested too deeply.") from None
+        except (msgspec.DecodeError, UnicodeError) as error:
             raise BadRequest(f"Bad `{name}`: {error}") from None
         return arguments
 

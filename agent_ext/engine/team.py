@@ -63,9 +63,7 @@ class Team:
             child = next((child for child in reversed(self.children) if child.name == order.name), None)
             if not order.task and not child:
                 names = ", ".join(dict.fromkeys(child.name for child in self.children)) or "none"
-                raise ToolError(
-                    f"Give a `task`, or the `name` of a sub-agent of this run to collect: {names}."
-                )
+                raise ToolError(f"Give a `task`, or the `name` of this run's sub-agent to collect: {names}.")
             if not child or (order.task and not await child.tell(order.task)):
                 child = await self._start(context, order, child)
         if order.wait or not order.task:

@@ -21,6 +21,7 @@ from ..interfaces import Model
 from ..loop import Loop
 from ..mcp_client import search
 from ..messages import Message, Stretch, ToolCall, well_formed
+from ..providers.codec import MAX_DEPTH, is_shallow
 from ..records import Call, Status, Turn, new_id
 from ..tooling import Action, Tool
 from ..wiki import Page, quoted
@@ -62,6 +63,8 @@ class TurnRunner:
         job, conversation = self.job, self.conversation
         if not self.prompt.message.strip():
             raise BadRequest("The message is empty. Write what you want the agent to do.")
+        if not all(map(is_shallow, (self.prompt.output, self.prompt.call and self.prompt.call.arguments))):
+            raise BadRequest(f"A schema, or a call's arguments, may be nested {MAX_DEPTH} deep at most.")
         if self.prompt.code_only:
             job.setup.locks.require_writing("Writing a new cell")
         if not (job.place.notebook or self.team.depth):

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -29,14 +29,9 @@ from ..mcp_client.entries import McpEntry
 from ..messages import Image, Message
 from ..records import Session
 from .acp_updates import Updates, block
-from .attending import attend
+from .attending import LABELS, attend
 
-_CHOICES: dict[str, tuple[str, Literal["allow_once", "allow_always", "reject_once"]]] = {
-    "once": ("Allow", "allow_once"),
-    "session": ("Allow for this session", "allow_always"),
-    "always": ("Always allow in this workspace", "allow_always"),
-    "deny": ("Decline", "reject_once"),
-}
+_KINDS: dict[str, Any] = {"session": "allow_always", "always": "allow_always", "deny": "reject_once"}
 
 
 async def serve(model: str | None, approve: bool) -> None:
@@ -178,10 +173,10 @@ class EditorAgent:
         approval = request.kind == "approval"
         if not request.options:
             return Answer("deny")
-        choices = {o: _CHOICES[o] if approval else (o, _CHOICES["once"][1]) for o in request.options}
+        choices = {option: LABELS[option] if approval else option for option in request.options}
         options = [
-            schema.PermissionOption(option_id=id, name=name, kind=kind)
-            for id, (name, kind) in (choices | {"deny": _CHOICES["deny"]}).items()
+            schema.PermissionOption(option_id=id, name=name, kind=_KINDS.get(id, "allow_once"))
+            for id, name in (choices | {"deny": LABELS["deny"]}).items()
         ]
         shown: list[Any] = [block(request.preview, request.language)] if request.preview else []
         call = schema.ToolCallUpdate(

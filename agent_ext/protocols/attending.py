@@ -10,6 +10,7 @@ from ..events import AgentEnd, Answer, Event, Request, RequestEnd
 
 Show = Callable[[Event], Awaitable[None]]
 Ask = Callable[[Request], Awaitable[Answer]]
+LABELS = {"once": "Allow", "session": "Allow for this session", "always": "Always allow", "deny": "Decline"}
 
 
 async def attend(run: Run, show: Show, ask: Ask, stop: asyncio.Event) -> AgentEnd:

@@ -19,6 +19,7 @@ from ..events import Answer, Request
 from ..messages import Json, ToolResult
 from ..notebooks.tabs import Tabs
 from ..records import Call, new_id
+from .attending import LABELS
 from .outsiders import Outsider, Outsiders
 
 Context = ServerRequestContext[Any, Any]
@@ -33,15 +34,7 @@ ANSWER_SECONDS = 600.0
 BLOCKING_SECONDS = 60.0
 """How long a call that nobody comes back for may hold up others."""
 RELOAD_SECONDS = 15.0
-_FORMS = types.ClientCapabilities(
-    elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
-)
-_DECISIONS = {
-    "once": "Allow",
-    "session": "Allow for this session",
-    "always": "Always allow",
-    "deny": "Decline",
-}
+_FORMS = types.ElicitationCapability(form=types.FormElicitationCapability())
 
 
 @dataclass(frozen=True)
@@ -136,9 +129,8 @@ class Calls:
         self._paused[state] = errand, question, asyncio.create_task(expire())
         message, schema = _form(question.request)
         form = types.ElicitRequestFormParams(message=message, requested_schema=schema)
-        return types.InputRequiredResult(
-            input_requests={"answer": types.ElicitRequest(params=form)}, request_state=state
-        )
+        asked: types.InputRequests = {"answer": types.ElicitRequest(params=form)}
+        return types.InputRequiredResult(input_requests=asked, request_state=state)
 
     async def _put(self, context: Context, question: _Question) -> None:
         """To the client, else to the browser, whose answer goes straight to the engine."""
@@ -159,7 +151,7 @@ async def _pass_on(cause: asyncio.Event, effect: asyncio.Event) -> None:
 
 
 def _elicits(context: Context) -> bool:
-    return context.session.check_client_capability(_FORMS)
+    return context.session.check_client_capability(types.ClientCapabilities(elicitation=_FORMS))
 
 
 def _settle(question: _Question, answer: Answer) -> None:
@@ -171,7 +163,7 @@ def _form(request: Request) -> tuple[str, Json]:
     fields: Json
     if request.kind == "approval":
         message = f"{request.name}: {request.text}\n\n{request.preview}".strip()
-        labels = [_DECISIONS[option] for option in request.options]
+        labels = [LABELS[option] for option in request.options]
         fields = {
             "decision": {"type": "string", "title": "Decision", "enum": request.options, "enumNames": labels},
             "text": {"type": "string", "title": "If you decline: what to do instead"},

@@ -61,7 +61,7 @@ class McpServer(Server[Any]):
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
             on_list_resources=self._list_resources,
-            on_list_resource_templates=self._list_resource_templates,
+            on_list_resource_templates=self._no_templates,
             on_read_resource=self._read_resource,
             on_list_prompts=self._list_prompts,
             on_get_prompt=self._get_prompt,
@@ -71,6 +71,8 @@ class McpServer(Server[Any]):
         self.middleware.append(_explained)
         self._engine, self._outsiders = engine, Outsiders(engine)
         self._calls = Calls(self._outsiders, engine.host.tabs)
+        self.http = StreamableHTTPSessionManager(self)
+        """It checks neither login, host nor origin: that is for whoever hands it the requests."""
 
     def create_initialization_options(self, *_: Any, **__: Any) -> InitializationOptions:
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
@@ -87,10 +89,6 @@ class McpServer(Server[Any]):
                 await serve_dual_era_loop(self, *streams, lifespan_state=visit)
             finally:
                 visit.gone.set()
-
-    def over_http(self) -> StreamableHTTPSessionManager:
-        """It checks neither login, host nor origin: that is for whoever hands it the requests."""
-        return StreamableHTTPSessionManager(self)
 
     async def _list_tools(self, context: Context, params: object) -> types.ListToolsResult:
         await self._engine.ready()
@@ -109,9 +107,7 @@ class McpServer(Server[Any]):
         ]
         return types.ListResourcesResult(resources=resources)
 
-    async def _list_resource_templates(
-        self, context: Context, params: object
-    ) -> types.ListResourceTemplatesResult:
+    async def _no_templates(self, context: Context, params: object) -> types.ListResourceTemplatesResult:
         """Clients ask any server that has resources."""
         return types.ListResourceTemplatesResult(resource_templates=[])
 
@@ -134,18 +130,7 @@ class McpServer(Server[Any]):
         return types.ReadResourceResult(contents=[contents])
 
     async def _list_prompts(self, context: Context, params: object) -> types.ListPromptsResult:
-        prompts = [
-            types.Prompt(
-                name=template.name,
-                description=template.description,
-                arguments=[
-                    types.PromptArgument(name=v.name, description=v.description, required=v.required)
-                    for v in template.variables
-                ],
-            )
-            for template in (await self._templates(context)).values()
-        ]
-        return types.ListPromptsResult(prompts=prompts)
+        return types.ListPromptsResult(prompts=[*map(_prompt, (await self._templates(context)).values())])
 
     async def _get_prompt(
         self, context: Context, params: types.GetPromptRequestParams
@@ -154,9 +139,8 @@ class McpServer(Server[Any]):
         if params.name not in known:
             raise NotFound(f"There is no prompt `{params.name}`; the prompts are {', '.join(known)}.")
         text = self._engine.setup.secrets.redact(known[params.name].render(params.arguments or {}))
-        return types.GetPromptResult(
-            messages=[types.PromptMessage(role="user", content=types.TextContent(text=text))]
-        )
+        message = types.PromptMessage(role="user", content=types.TextContent(text=text))
+        return types.GetPromptResult(messages=[message])
 
     async def _templates(self, context: Context) -> dict[str, templates.Template]:
         setup = self._engine.setup
@@ -216,6 +200,14 @@ def _who(context: Context) -> Outsider:
     said = context.session.client_params
     name = visible(" ".join(said.client_info.name[:60].split())) if said else ""
     return Outsider(name or "client", _visit(context).terms)
+
+
+def _prompt(template: templates.Template) -> types.Prompt:
+    arguments = [
+        types.PromptArgument(name=v.name, description=v.description, required=v.required)
+        for v in template.variables
+    ]
+    return types.Prompt(name=template.name, description=template.description, arguments=arguments)
 
 
 def _listed(tool: Tool) -> types.Tool:

@@ -16,7 +16,7 @@ PATIENCE_SECONDS = 3600
 
 class Activity:
     def __init__(self, server: ServerApp, engine: Engine) -> None:
-        self._server, self._engine = server, engine
+        self._server, self.engine = server, engine
         self.ticks = PeriodicCallback(self._tick, TICK_SECONDS * 1000)
         server.io_loop.add_callback(self.ticks.start)
         kernels: Any = server.kernel_manager
@@ -33,7 +33,7 @@ class Activity:
 
     def renew(self) -> list[str]:
         """Mark the server, and the kernels that runs use, as active now. Returns those runs' ids."""
-        runs = [run for run in self._engine.runs if not run.end and run.unanswered_for < PATIENCE_SECONDS]
+        runs = [run for run in self.engine.runs if not run.end and run.unanswered_for < PATIENCE_SECONDS]
         now = datetime.now(UTC)
         for run in runs:
             self._server.web_app.settings["agent_last_activity"] = now

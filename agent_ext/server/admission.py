@@ -39,7 +39,7 @@ class Receiver(Guarded, APIHandler):
     def data_received(self, chunk: bytes) -> None:
         self.received += len(chunk)
         self._chunks.append(chunk)
-        if self.received > self.room:
+        if int(self.request.headers.get("Content-Length", self.received)) > self.room:
             self._chunks.clear()
 
     async def take_body(self) -> bytes:

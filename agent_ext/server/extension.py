@@ -27,18 +27,6 @@ if TYPE_CHECKING:
     from .activity import Activity
 
 MAGICS = "--ext=agent_ext.kernel.magics"
-_modules = 0
-
-
-def _set_imports_aside(phase: str, collection: dict[str, int]) -> None:
-    """A full collection holds the event loop while it walks every object, and most belong to modules.
-
-    So what survives one is left out of the next, but only after large imports, which come to an end.
-    """
-    global _modules
-    if phase == "stop" and collection["generation"] == 2 and len(sys.modules) > _modules + 20:
-        _modules = len(sys.modules)
-        gc.freeze()
 
 
 class AgentExtension(ExtensionApp):
@@ -48,6 +36,7 @@ class AgentExtension(ExtensionApp):
 
     _engine: asyncio.Future[Engine] | None = None
     _activity: Activity | None = None
+    _modules = 0
 
     def initialize_settings(self) -> None:
         assert self.serverapp
@@ -72,7 +61,17 @@ class AgentExtension(ExtensionApp):
 
     async def _start_jupyter_server_extension(self, serverapp: Any) -> None:
         gc.freeze()
-        gc.callbacks.append(_set_imports_aside)
+        gc.callbacks.append(self._set_imports_aside)
+
+    def _set_imports_aside(self, phase: str, collection: dict[str, int]) -> None:
+        """A full collection holds the event loop while it walks every object, and most belong to modules.
+
+        So after imports its survivors are left out of the next, unless a run's would be kept for good.
+        """
+        imported = phase == "stop" and collection["generation"] == 2 and len(sys.modules) > self._modules + 20
+        if imported and not (self._activity and self._activity.engine.busy):
+            self._modules = len(sys.modules)
+            gc.freeze()
 
     def _admit_kernels_of(self, server: Any) -> None:
         """Only the user can read the info file, where a server that has a token keeps that too."""
@@ -135,5 +134,4 @@ class AgentExtension(ExtensionApp):
         self._mcp.close()
         if self._activity:
             self._activity.ticks.stop()
-        if self._engine and self._engine.done() and not self._engine.exception():
-            await self._engine.result().close()
+            await self._activity.engine.close()

@@ -40,8 +40,7 @@ class Endpoint:
             engine = await self._engine()
             module = await asyncio.to_thread(import_module, "agent_ext.protocols.mcp_server")
             self.server = module.McpServer(engine)
-            self.http = self.server.over_http()
-            async with self.http.run():
+            async with self.server.http.run():
                 self._ready.set()
                 await asyncio.Future()
         finally:
@@ -103,7 +102,7 @@ class McpHandler(Receiver):
             "headers": [(name.lower().encode(), value.encode("latin-1")) for name, value in headers],
             "visit": Visit(terms, self.gone),
         }
-        await self._endpoint.http.handle_request(scope, self._receive, self._send)
+        await self._endpoint.server.http.handle_request(scope, self._receive, self._send)
         self.finish(set_content_type=self._type)
 
     post = delete = get

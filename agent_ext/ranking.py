@@ -41,9 +41,10 @@ def terms(text: str) -> list[str]:
     return [term for word in _WORD.finditer(text) for term in _terms_of(word[0])]
 
 
-@lru_cache(20_000)
+@lru_cache(50_000)
 def _terms_of(word: str) -> tuple[str, ...]:
-    import Stemmer
+    # The package's own `stemmer()` would hand over to another library, if that is installed.
+    from snowballstemmer.english_stemmer import EnglishStemmer
 
     found: list[str] = []
     word = unicodedata.normalize("NFC", _ACCENT.sub("", unicodedata.normalize("NFKD", word)))
@@ -53,9 +54,9 @@ def _terms_of(word: str) -> tuple[str, ...]:
             continue
         parts = [part.casefold().translate(_PLAIN) for part in _JOINT.split(run) if part]
         words = [*parts, "".join(parts)] if len(parts) > 1 else parts
+        bases = (_BASE_FORMS.get(w, w) for w in words if w not in _STOP_WORDS)
         # A stemmer has state, so threads can't share one.
-        stemmer = Stemmer.Stemmer("english", 0)
-        found += stemmer.stemWords([_BASE_FORMS.get(w, w) for w in words if w not in _STOP_WORDS])
+        found += [EnglishStemmer().stemWord(w) if w[-1].isalpha() else w for w in bases]
     return tuple(found)
 
 

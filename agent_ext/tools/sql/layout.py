@@ -102,12 +102,10 @@ def table(raw: Iterable[Row], name: str, notes: list[str]) -> tuple[Row, Iterato
 def untidy(header: Row) -> str:
     """A condition in SQL that holds, at least, for each row that `table` would change or leave out."""
     gap = _NO_DELIMITER
-    alone = f"|^{gap}[^{gap}]*{gap}$" * (len(header) > 1)
-    pattern = f"{gap}{_SPACE}|{_SPACE}{gap}|^{gap}({_TOTAL}{gap}|$){alone}"
-    row = f"concat_ws('{gap}', '', *COLUMNS(*), '')"
-    return (
-        f"regexp_matches({row}, '{pattern}') OR {row} = {quoted(gap.join(['', *filter(None, header), '']))}"
-    )
+    again = re.escape(gap.join(filter(None, header)))
+    alone = f"|[^{gap}]*{gap}$" * (len(header) > 1)
+    pattern = f"{gap}{_SPACE}|{_SPACE}{gap}|^{gap}($|{_TOTAL}{gap}|{again}{gap}${alone})"
+    return f"regexp_matches(concat_ws('{gap}', '', *COLUMNS(*), ''), {quoted(pattern)})"
 
 
 def _extent(row: Row) -> int:

@@ -166,6 +166,12 @@ def test_a_tidy_file_is_not_copied(monkeypatch):
     assert read(gzip.compress(GERMAN.encode()), "f.csv.gz").rows == ROWS
 
 
+def test_a_repeated_header_is_found_whatever_its_signs(size):
+    header = 'Größe (m²) [#],"a\\b\n~&-*\'"\n'
+    assert read(f"{header}1,2\n{header}3,4\n").rows == [["1", "2"], ["3", "4"]]
+    assert bool(read(f"{header}1,2\n").known) == (views._IN_PLACE_BYTES == 0)
+
+
 def test_no_reading_gives_a_value_for_a_missing_one():
     marks = "unnest(['NA', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'None', '-', '\u2013', '\\N']) AS t(mark)"
     counts = ", ".join(f"count({reading.convert.format('mark')})" for reading in columns.READINGS)

@@ -217,6 +217,8 @@ def shell(block, request):
         (server.root / "project").mkdir(exist_ok=True)
         text = text.replace("http://127.0.0.1:8888/", server.url).replace("curl ", "curl --fail ")
         environ |= {"SERVER": server.url.rstrip("/"), "TOKEN": TOKEN, "JUPYTER_TOKEN": TOKEN}
+    # Loading every installed plugin would take longer than the example does.
+    environ |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "nbval.plugin"}
     furnish(folder, model)
     (programs := request.getfixturevalue("home") / "bin").mkdir()
     for name in PROGRAMS:

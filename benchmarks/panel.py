@@ -49,6 +49,13 @@ TIME_KEYS = """() => {
     window.onkeydown = ({timeStamp}) =>
         requestAnimationFrame(() => setTimeout(() => lags.push(performance.now() - timeStamp)));
 }"""
+TIME_SAVE = """async () => {
+    const start = performance.now();
+    await jupyterapp.shell.currentWidget.context.save();
+    return performance.now() - start;
+}"""
+# Lab draws the cells in its idle time, which keeps the page busy for a while after a notebook opens.
+ALL_DRAWN = "jupyterapp.shell.currentWidget.content.widgets.every(cell => !cell.isPlaceholder())"
 TIME_PRESS = """addEventListener(
     'keydown', key => window.pressed = performance.timeOrigin + key.timeStamp, true)"""
 # From the next click or key to the first paint at which the page has a match for the selector.
@@ -107,17 +114,17 @@ def enter_to_request(chat, model, before=lambda: None):
     return delays[1:]
 
 
-def typing(chat, model, field, text=""):
+def typing(chat, model, field, text="", delay=50):
     """Key-to-paint times in `field` while `text` streams, or with none while the panel is idle."""
     tokens = [text[i : i + CHARACTERS_A_TOKEN] for i in range(0, len(text), CHARACTERS_A_TOKEN)]
     if tokens:
         model.script(Reply([p for i in range(0, len(tokens), 10) for p in (*tokens[i : i + 10], Pause())]))
         chat.send("Write at length")
-        expect(chat.button("Stop")).to_be_visible()
+        expect(chat.root.locator(".agent-stop")).to_be_attached()
     field.click()
     chat.page.evaluate(TIME_KEYS)
     while True:
-        chat.page.keyboard.type("the quick brown fox jumps over ", delay=50)
+        chat.page.keyboard.type("the quick brown fox jumps over ", delay=delay)
         if not chat.page.evaluate("!!document.querySelector('.agent-stop')"):
             break
     lags = chat.page.evaluate("lags")
@@ -171,6 +178,7 @@ def notebooks(lab, chat, model):
         file = analysis(lab.server.root / f"{count}.ipynb", count, plot_bytes)
         what = f"{count:,} cells, {file.stat().st_size / 1e6:.0f} MB"
         cell = lab.open_notebook(file).locator(".cm-content").first
+        lab.page.wait_for_function(ALL_DRAWN, polling=1000, timeout=900_000)
         report(f"{what}: Enter to request", enter_to_request(chat, model))
         times = []
         for n in range(5):
@@ -179,8 +187,10 @@ def notebooks(lab, chat, model):
             done = f".agent-turn:nth-of-type({chat.turns.count() + 1})[data-status=done]"
             times.append(time_until(lab.page, done, lambda: lab.page.keyboard.press("Enter")))
         report(f"{what}: a turn that adds a cell and saves", times)
-        report(f"{what}: key to paint in a cell, idle", typing(chat, model, cell))
-        report(f"{what}: the same, streaming", typing(chat, model, cell, long_answer(SECTION)))
+        report(f"{what}: Lab's own save", [lab.page.evaluate(TIME_SAVE) for _ in range(3)])
+        # With this many cells, Lab alone can't keep up with twenty keys a second.
+        report(f"{what}: key to paint in a cell, idle", typing(chat, model, cell, delay=200))
+        report(f"{what}: the same, streaming", typing(chat, model, cell, long_answer(SECTION), delay=200))
         lab.clear()
 
 

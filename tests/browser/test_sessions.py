@@ -61,6 +61,7 @@ def test_a_magics_session_is_continued_and_the_panel_catches_up_with_it(chat, mo
 def test_a_return_to_the_panel_fetches_no_messages_unless_a_turn_is_new(chat, model):
     model.script("Once is enough")
     chat.ask("Hello")
+    expect(chat.root.locator("[aria-live=polite]")).to_have_text("The agent finished. Once is enough")
     chat.input.blur()
     with chat.page.expect_response(re.compile(r"/v1/sessions/\w+\?")) as reading:
         chat.input.click()

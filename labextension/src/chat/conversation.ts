@@ -28,6 +28,8 @@ export interface State {
   turns: Turn[];
   /** The turn that the session was opened at, in place of its end. */
   openedAt?: string;
+  /** The turn that the latest event was of. */
+  heard?: string;
   /** Messages that were sent, and have not joined the conversation yet. */
   queued: string[];
   loading: boolean;
@@ -40,6 +42,7 @@ const BLANK = {
   settings: {},
   contextWindow: undefined,
   turns: [],
+  heard: undefined,
   queued: [],
   loading: false,
   offline: false,
@@ -93,7 +96,7 @@ export class Conversation {
   }
 
   private updateTurn(id: string, change: (turn: Turn) => Turn): void {
-    this.update({ turns: this.state.turns.map(turn => (turn.id === id ? change(turn) : turn)) });
+    this.update({ turns: this.state.turns.map(turn => (turn.id === id ? change(turn) : turn)), heard: id });
   }
 
   /** Run an action, and show its failure. Says whether it worked. */

@@ -12,7 +12,7 @@ export function pure<Props extends object>(View: FunctionComponent<Props>): Func
 }
 
 const FIRST_DELAY = 25;
-const LONGEST_REST = 300;
+const LONGEST_REST = 1000;
 
 /** The conversation's state. During a run it rests twice as long as each draw took, for the user's sake. */
 export function usePacedState(conversation: Conversation): State {

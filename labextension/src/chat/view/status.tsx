@@ -55,9 +55,7 @@ const OUTCOMES = {
 
 /** Tells a screen reader of each request and each whole answer, but not of a session's history. */
 export function Announcer({ state }: { state: State }) {
-  const watched = useRef<string | undefined>(undefined);
-  watched.current = runningTurn(state)?.id ?? watched.current;
-  const turn = state.turns.findLast(({ id }) => id === watched.current);
+  const turn = runningTurn(state) ?? state.turns.findLast(({ id }) => id === state.heard);
   const request = turn?.parts.find(part => part.kind === 'request')?.request;
   let text = '';
   if (request)

@@ -126,16 +126,17 @@ class Lab(ExitStack):
         self.page.get_by_text(ANSWER).last.wait_for()
         return requests[before:]
 
-    def call_magic(self, kernel, text):
+    def call_magic(self, kernel):
         before = len(self.model.requests)
-        cell = kernel.run(f"{self.magics[2]}\n{text}")
+        # A new question each time, or we would replay the answer.
+        cell = kernel.run(f"{self.magics[2]}\nQuestion {before}")
         assert ANSWER in cell.markdown and len(self.model.requests) == before + 1, f"no live answer: {cell}"
 
     def steps_by_magic(self, *cells_before):
         with self.start().server.open(NOTEBOOK) as kernel:
             for cell in cells_before:
                 kernel.value(cell)
-            self.call_magic(kernel, "Hello")
+            self.call_magic(kernel)
         return len(cells_before) + 1
 
     def steps_with_key(self):

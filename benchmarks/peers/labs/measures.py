@@ -192,7 +192,7 @@ def magics(lab):
         loading = _seconds(lambda: kernel.value(f"%load_ext {extension}"))
         loaded = process.memory_info().rss
         kernel.value(preparation)
-        calls = [_seconds(lambda n=n: lab.call_magic(kernel, f"Question {n}")) for n in range(32)]
+        calls = [_seconds(lambda: lab.call_magic(kernel)) for _ in range(32)]
         empty = [_seconds(lambda: kernel.value("pass")) for _ in range(31)]
         memory = [(after - before) / 2**20 for after in (loaded, process.memory_info().rss)]
     return loading, calls[0], *memory, 1e3 * sorted(calls[1:])[15], 1e3 * sorted(empty)[15]

@@ -1,11 +1,13 @@
 """Files as text, in the encoding that they came in."""
 
 import codecs
+import re
 from dataclasses import dataclass
 
 SAMPLE_BYTES = 1 << 20
 # Without those that separate fields or colour a log.
 _CONTROLS = bytes([0, 4, 5, 6, *range(14, 26)])
+_WESTERN_LETTER = re.compile(b"[\xc0-\xff]")
 _MARKS_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # The web's names, where Python knows the same encoding by another.
 _NAMES = {"Shift_JIS": "cp932", "EUC-KR": "cp949", "GBK": "gb18030", "UTF-8-SIG": "utf-8"}
@@ -25,10 +27,12 @@ class Codec:
             data = data[:SAMPLE_BYTES].rstrip(bytes(range(128, 256)))  # Not through a character.
         if data.isascii():
             return Codec()
-        from turbohtml.detect import detect
+        from turbohtml.detect import Detection, detect
 
+        # With no letters to go by, it reads the signs in "£5" and "m³" as Polish unless told a region.
+        region = None if _WESTERN_LETTER.search(data) else "uk"
         # With tags it would believe a <meta charset>, even one that a program only quotes.
-        found = detect(data.replace(b"<", b" "))
+        found = detect(data.replace(b"<", b" "), Detection(tld=region))
         assert found.encoding
         encoding = codecs.lookup(_NAMES.get(found.encoding, found.encoding.replace("windows-", "cp"))).name
         return Codec(encoding, "\ufeff".encode(encoding) if found.bom else b"")

@@ -63,7 +63,7 @@ async def test_a_page_of_a_huge_file_reads_only_its_beginning(call, root):
         *(("a,b\nZoë,1\n", encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
         ("page = '<meta charset=\"iso-8859-1\">é'\n", "utf-8"),
         ("\x1b[31mrouge\x1b[0m, doré\n", "utf-8"),
-        ("place,°C\nOslo,3\n", "cp1252"),
+        *((f"place,{unit}\nOslo,3\n", "cp1252") for unit in ("°C", "£", "m³", "µg", "¥", "¼")),
         ("Zażółć gęślą jaźń, miasto Łódź\n", "cp1250"),
         ("# coding: latin-1\nx = 'é'\n", "utf-8"),
         ("A stray NUL, as fixed-width exports leave them, is text\0\n", "utf-8"),

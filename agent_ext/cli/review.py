@@ -1,7 +1,8 @@
 """`jupyter agent review`."""
 
 import argparse
-from contextlib import closing
+import sys
+from contextlib import closing, redirect_stdout
 from typing import Annotated, Literal
 
 import msgspec
@@ -91,6 +92,7 @@ async def _gather(engine: Engine, workspace: str, options: argparse.Namespace) -
 
 def _review(workspace: str, model: str | None, part: str, which: str) -> events.AgentEnd:
     with (
+        redirect_stdout(sys.stderr),
         Agent(model, workspace=workspace, scope="research", approve=False) as agent,
         closing(agent.stream(TASK.format(which=which), context=part, output=Review)) as stream,
     ):

@@ -3,7 +3,8 @@
 import argparse
 import sys
 import tempfile
-from contextlib import closing
+from contextlib import closing, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -62,8 +63,9 @@ def _run(options: argparse.Namespace, *attachments: Path) -> int:
     if options.notebook:
         notebook = _new_notebook(options)
         how.update({"notebook": notebook, "context": IN_NOTEBOOK})
-    show = print_json if options.stream_json else _Printer().show
-    with agent, closing(agent.stream(options.prompt, **how)) as stream:
+    show = partial(print_json, out=sys.stdout) if options.stream_json else _Printer().show
+    # What a hook or a plugin's tool prints is no part of the answer.
+    with redirect_stdout(sys.stderr), agent, closing(agent.stream(options.prompt, **how)) as stream:
         for event in stream:
             show(event)
     assert isinstance(event, events.AgentEnd)
@@ -81,7 +83,7 @@ def _new_notebook(options: argparse.Namespace) -> Path:
 
 def _execute(agent: Agent, notebook: Path) -> None:
     """The agent was closed, so this is a fresh kernel: the saved outputs are those of a run from the top."""
-    with agent:
+    with redirect_stdout(sys.stderr), agent:
         if not notebook.exists():
             agent.run(f"/export {notebook}")
         if any(cell["cell_type"] == "code" for cell in msgspec.json.decode(notebook.read_bytes())["cells"]):
@@ -93,23 +95,20 @@ def _execute(agent: Agent, notebook: Path) -> None:
 
 class _Printer:
     def __init__(self) -> None:
-        self._streamed = False
+        self._out, self._streamed = sys.stdout, False
 
     def show(self, event: events.Event) -> None:
         match event:
             # A pipe gets each reply whole: it can't take back the text of an attempt that is retried.
-            case events.MessageDelta() if sys.stdout.isatty():
+            case events.MessageDelta() if self._out.isatty():
                 self._streamed = True
-                print(visible(event.text), end="", flush=True)
+                print(visible(event.text), end="", file=self._out, flush=True)
             case events.MessageEnd() | events.Notice() | events.AgentEnd() if self._streamed:
                 self._streamed = False
-                print(flush=True)
+                print(file=self._out, flush=True)
             case events.MessageEnd(message=message) if message.content:
-                print(
-                    visible(message.content),
-                    file=sys.stderr if message.tool_calls else sys.stdout,
-                    flush=True,
-                )
+                out = sys.stderr if message.tool_calls else self._out
+                print(visible(message.content), file=out, flush=True)
             case events.ToolProgress():
                 print(visible(event.text), end="", file=sys.stderr, flush=True)
         if isinstance(event, events.AgentEnd) and event.error:

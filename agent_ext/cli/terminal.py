@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import sys
+from typing import TextIO
 
 import msgspec
 
@@ -41,8 +42,9 @@ def print_table(rows: list[list[str]]) -> None:
     print("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows))
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, out: TextIO | None = None) -> None:
     """One line. JSON allows some control characters as they are, but a terminal would obey them."""
     data = re.sub(rb"\xc2([\x80-\x9f])", lambda match: b"\\u%04x" % match[1][0], msgspec.json.encode(value))
-    sys.stdout.buffer.write(data + b"\n")
-    sys.stdout.flush()
+    out = out or sys.stdout
+    out.buffer.write(data + b"\n")
+    out.flush()

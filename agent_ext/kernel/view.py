@@ -65,7 +65,7 @@ def _code(code: str, language: str) -> Json:
 
 class CellView:
     def __init__(self, shell: Any) -> None:
-        self.publish = shell.display_pub.publish
+        self.publish: Callable[..., None] = shell.display_pub.publish
         self._kernel = getattr(shell, "kernel", None)
         self._live = self._kernel is not None
         """A terminal can't update what it has printed."""

@@ -138,7 +138,8 @@ class Desk:
             return ""
         cells = [Cell(key, "", "", key) for key in dict.fromkeys([focus.cell.key, *focus.selected])]
         if not focus.has_ids:
-            cells = (await asyncio.wait_for(document.read(), BRIEF_WAIT)).cells
+            async with asyncio.timeout(BRIEF_WAIT):
+                cells = (await document.read()).cells
         ids, names = {cell.key: cell.id for cell in cells}, Notebook(cells).names
         if not (active := ids.get(focus.cell.key)):
             return ""
@@ -158,7 +159,8 @@ class Desk:
         """What `@cell:ID` stands for."""
         try:
             document = self.document(None, self.workspace)
-            cell = (await asyncio.wait_for(document.read(), 10 * BRIEF_WAIT)).find(name)
+            async with asyncio.timeout(10 * BRIEF_WAIT):
+                cell = (await document.read()).find(name)
         except (AgentError, TimeoutError):
             return f"@cell:{name} couldn't be read in the user's notebook."
         error = cell.error and f"\nIt raised {cell.error.partition(':')[0][:100]}."

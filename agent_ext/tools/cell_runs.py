@@ -35,7 +35,7 @@ class _Run(Struct, frozen=True):
 class _Showing:
     def __init__(self, context: Context, document: Document) -> None:
         self._desk, self._document = context.run.notebooks, document
-        self._changed = asyncio.Event()
+        self._changed, self._over = asyncio.Event(), False
         self.runs: dict[str, _Run] = {}
         self._shown: dict[str, _Run] = {}
         self._former_counts: dict[str, int | None] = {}
@@ -87,10 +87,13 @@ class _Showing:
             began = time.monotonic()
             with suppress(ToolError):
                 await self._show(save=False)
+            if self._over:  # A cancellation that meets an answer can get lost, as in `wait_for`.
+                return
             await asyncio.sleep(REST * (time.monotonic() - began))
 
     async def finish(self, streaming: asyncio.Task[None]) -> list[ToolResult]:
         """Saves once for all the cells, as Jupyter's save of a big notebook holds the server up."""
+        self._over = True
         streaming.cancel()
         await asyncio.wait([streaming])
         if self._shown:

@@ -12,6 +12,7 @@ import pexpect
 import pytest
 
 from agent_ext.cli import COMMANDS, main
+from tests.jupyter_server import configure
 from tests.model_server import Reply
 
 COMMAND = [str(Path(sys.executable).with_name("jupyter")), "agent"]
@@ -168,3 +169,11 @@ def test_a_closed_or_full_stream_gives_no_traceback_and_no_stray_note(model, tmp
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, input="")
     assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     assert done.stdout in ("", "ok\n")
+
+
+def test_what_a_hook_prints_stays_out_of_the_answer(model, home, tmp_path):
+    (hook := home / "hook.py").write_text("def before_prompt(context, text): print('stray')")
+    configure(home / "jupyter_config_dir", model.url, hooks=[str(hook)])
+    model.script("ok")
+    done = agent(tmp_path, "run", "hi")
+    assert (done.stdout, "stray" in done.stderr) == ("ok\n", True)

@@ -1,9 +1,11 @@
 """The notebook tools with no tab open. tests/browser/test_notebook.py has them with one."""
 
+import asyncio
 import base64
 import json
 import shutil
 import sys
+from contextlib import suppress
 
 import msgspec
 import nbformat
@@ -11,6 +13,7 @@ import pytest
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
 from agent_ext import Agent
+from agent_ext.notebooks.document import Document
 from tests.jupyter_server import KEY, until
 from tests.model_server import Reply
 from tests.notebook_talk import (
@@ -355,3 +358,18 @@ def test_a_cell_that_changes_while_earlier_ones_run_is_not_run(talk, file, noteb
     (file.parent / "release").touch()
     assert "wasn't run" in talk.finish()["text"]
     assert (saved(file)[0].outputs[0].text, sources(file)[1]) == ("begun\n", "new = 1")
+
+
+def test_cells_finish_although_an_update_of_the_notebook_swallows_its_cancellation(tmp_path, monkeypatch):
+    async def change(document, *arguments, save):
+        if save:
+            return await real(document, *arguments)
+        (tmp_path / "release").touch()
+        with suppress(asyncio.CancelledError):
+            return await asyncio.Event().wait()
+
+    real, file = Document.change, write(tmp_path / "n.ipynb", held())
+    monkeypatch.setattr(Document, "change", change)
+    with Agent(workspace=tmp_path, approve=True) as agent:
+        agent.call("run_cells", cells=["a"], path=file.name)
+    assert saved(file)[0].outputs[0].text == "begun\n"

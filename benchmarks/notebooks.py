@@ -1,8 +1,13 @@
-"""The size of an outline, and the time that the notebook tools take at the usual size and far above it."""
+"""The size of an outline, and the time that the notebook tools take at the usual size and far above it.
+
+python -m benchmarks.notebooks [small] [usual] [heavy] [long]
+"""
 
 import base64
+import itertools
 import os
 import statistics
+import sys
 import time
 from pathlib import Path
 
@@ -11,8 +16,11 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 from benchmarks._provider import provider, report
 from tests.browser.driver import Lab, chromium, lab_server, new_context
 from tests.model_server import ModelServer
-from tests.notebook_talk import READ, Talk, edit, ids, replace, write
+from tests.notebook_talk import READ, Talk, add, edit, ids, replace, write
 
+ROUNDS = 3
+SIZES = {"small": (20, 20_000), "usual": (200, 7_500), "heavy": (250, 190_000), "long": (2_000, 500)}
+"""Cells, and the bytes of each plot."""
 PLOT = """\
 monthly_{n} = sales[sales.region == "region {n}"].groupby("month").revenue.sum()
 figure, axes = plt.subplots(figsize=(8, 4))
@@ -31,26 +39,38 @@ def analysis(file, count, plot_bytes):
     return write(file, *cells)
 
 
-def timed(talk, call):
-    """A whole turn: the message, the call and the scripted model's two replies."""
-    began = time.perf_counter()
-    talk.do(call)
-    return 1e3 * (time.perf_counter() - began)
-
-
-def measure(server, talk, what):
-    cell = ids(talk.do(READ))[1]
+def timed(server, work):
+    """Its milliseconds, and those of the server's longest stall."""
     server.http.get("stalls")
-    reads, edits = [], []
-    for n in range(5):
-        edits.append(timed(talk, edit(replace(cell, f"x = {what!r}, {n}"))))
-        reads.append(timed(talk, READ))
-    stall = 1e3 * server.http.get("stalls").json()["seconds"]
-    read, edited = statistics.median(reads), statistics.median(edits)
-    print(f"{what}: outline {read:.0f} ms, edit {edited:.0f} ms, longest stall of the server {stall:.0f} ms")
+    began = time.perf_counter()
+    work()
+    return 1e3 * (time.perf_counter() - began), 1e3 * server.http.get("stalls").json()["seconds"]
 
 
-def main():
+def measure(talk, what, lab=None):
+    """Each is a whole turn: the message, the call and the scripted model's two replies."""
+    cell, numbers = ids(talk.do(READ))[1], itertools.count()
+    talk.do(("run_code", {"code": "1"}))
+    works = {
+        "outline": lambda: talk.do(READ),
+        "edit": lambda: talk.do(edit(replace(cell, f"x = {next(numbers)}"))),
+        "add and run 10": lambda: talk.do(edit(*map(add, "0123456789"), run=True)),
+        "undo that": lambda: talk.say("/undo"),
+    }
+    if lab:
+        works["the user's own save"] = lambda: lab.page.evaluate(
+            "jupyterapp.shell.currentWidget.context.save()"
+        )
+    rounds = [[timed(talk.server, work) for work in works.values()] for _ in range(ROUNDS)]
+    for name, samples in zip(works, zip(*rounds, strict=True), strict=True):
+        times, stalls = zip(*samples, strict=True)
+        print(
+            f"{what + ': ' + name:58} {statistics.median(times):9.0f} ms, stall {max(stalls):.0f} ms",
+            flush=True,
+        )
+
+
+def main(*names):
     with provider() as (_, home), ModelServer() as model, chromium() as browser:
         watched = "--ServerApp.jpserver_extensions=benchmarks._stalls=True"
         server = lab_server(home / "lab", watched, base_url="/")
@@ -58,19 +78,20 @@ def main():
         with server:
             server.configure(model.url)
             lab = Lab(new_context(browser), server)
+            lab.page.set_default_timeout(300_000)
             talk = Talk(server, model, analysis(server.root / "outlined.ipynb", 200, 20_000))
             outline = talk.do(READ)
             assert len(ids(outline)) == 200
             report("Outline of 200 cells with 160 plots", len(outline.encode()) / 1e3, "kB", 16)
-            for count, plot_bytes in ((20, 20_000), (200, 7_500), (200, 95_000), (2_000, 9_000)):
-                file = analysis(server.root / f"{count}-{plot_bytes}.ipynb", count, plot_bytes)
+            for name in names or SIZES:
+                count, plot_bytes = SIZES[name]
+                file = analysis(server.root / f"{name}.ipynb", count, plot_bytes)
                 talk, what = Talk(server, model, file), f"{count} cells, {file.stat().st_size / 1e6:.1f} MB"
-                measure(server, talk, f"{what}, closed")
-                if count <= 200:
-                    lab.open_notebook(file, kernel=False)
-                    measure(server, talk, f"{what}, open")
-                    lab.clear()
+                measure(talk, f"{what}, closed")
+                lab.open_notebook(file, kernel=False)
+                measure(talk, f"{what}, open", lab)
+                lab.clear()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

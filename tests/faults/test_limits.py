@@ -1,7 +1,7 @@
 """Each limit that the manual states, exceeded in a process under a cap on memory and time.
 
 A row is a function that exceeds one, and returns what the user or the model is told. The gateway's
-limits need a Hub, and are exceeded in tests/hub.
+limits need a Hub, and are exceeded in tests/hub. Limits that only shorten a text are mostly left out.
 """
 
 import hashlib
@@ -214,8 +214,8 @@ def review(trial):
     return trial.command("review")
 
 
-def imported_tools(trial, count):
-    server = {"name": "peer", "command": sys.executable, "args": [PEER, str(count)]}
+def imported_tools(trial, *arguments):
+    server = {"name": "peer", "command": sys.executable, "args": list(arguments)}
     return trial.configure(mcp_servers=[server], limits={"mcp_wait_seconds": SECONDS}).script("ok").chat()
 
 
@@ -229,6 +229,7 @@ def page(trial, reply):
 
 LOOK = Reply(calls=[("list_directory", {"path": "."})])
 PNG = {"media_type": "image/png", "data": "AAAA"}
+PADDING = b'data: {"choices": [], "padding": "%b"}\n\n' % (b"x" * 1_000_000)
 HERMES = '<tool_call>{"name": "list_directory", "arguments": {}}</tool_call>'
 ENDLESS = "SELECT sum(a.range * b.range) FROM range(1000000) a, range(1000000) b"
 
@@ -271,6 +272,15 @@ QUICK = {
     ),
     "Retry-After": (lambda t: t.script(Reply(status=429, headers={"retry-after": 3600})).chat(), "429"),
     "provider's event": (long_reply, "16 MB"),
+    "nesting of a model's call": (
+        lambda t: t.script(Reply(calls=[("grep", nested(5000).decode())]), "ok").chat(),
+        "not valid JSON|nested|not a JSON",
+    ),
+    "wiki title": (lambda t: t.rest("PATCH", "wiki/pages/a", {"title": "x" * 81}), "<= 80"),
+    "places of an edit": (
+        lambda t: t.file("a", "x\n" * 10**6).call("edit_file", path="a", old="x", new="y", all=True),
+        "10,000",
+    ),
     "settings' aliases": (lambda t: settings_file(t, laughs("system_prompt")), "alias"),
     "settings' nesting": (lambda t: settings_file(t, "rules: " + "[" * 2000), "can't be read"),
     "script": (lambda t: t.file("s.yaml", size=10**9).chat(model="scripted/s.yaml"), "200 kB"),
@@ -342,6 +352,11 @@ SLOW = {
         lambda t: sub_agents(t, [("delegate", {"task": "go", "tools": []})] * 51),
         f"{team.MAX_CHILDREN} sub-agents",
     ),
+    "provider's stream": (lambda t: t.script(Reply(raw=[PADDING] * 130)).chat(), "128 MB"),
+    "MCP server's message": (
+        lambda t: imported_tools(t, "-c", "print('x' * 33_000_000); input(); input()"),
+        "32,000,000",
+    ),
     "calls in markup": (lambda t: t.script(HERMES * 200, "ok").chat(), "128 calls"),
     "pixels": (lambda t: t.upload("a.png", image(12_000)), "120,000,000"),
     "unpacked document": (lambda t: t.upload("a.docx", zipped("word/document.xml", 1001)), "1,000,000,000"),
@@ -376,7 +391,7 @@ SLOW = {
         lambda t: t.rest("POST", "memory/sql", {"sql": "SELECT repeat('x', 1000000) FROM range(30)"}),
         "20 MB",
     ),
-    "MCP server's list": (lambda t: imported_tools(t, 5001), "5,000"),
+    "MCP server's list": (lambda t: imported_tools(t, PEER, "5001"), "5,000"),
     "standard input": (lambda t: t.command("run", stdin=b"x" * 3_000_000), f"{api.MAX_MESSAGE:,}"),
     "review": (review, "the most is 20"),
     "plugin's wheel": (lambda t: plugin(t, b"", size=10**10), "100,000,000|100 MB"),

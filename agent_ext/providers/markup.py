@@ -238,7 +238,7 @@ class Sieve:
             if wrapper := _WRAPPER.match(text, at):
                 at = wrapper.end()
             elif len(calls) == MAX_CALLS:
-                call, at = RawCall("", f"(more than {MAX_CALLS} calls in one reply)"), len(text)
+                call, at = RawCall(calls[-1].name, f"(more than {MAX_CALLS} calls in one reply)"), len(text)
             elif tagged := next(((m, tags) for tags in _TAGGED if (m := tags.call.match(text, at))), None):
                 call, at = _tagged_call(text, *tagged, schemas)
             elif opener := _JSON_OPENER.match(text, at):

@@ -92,7 +92,7 @@ def test_untyped_values_follow_the_schema():
 
 
 def test_calls_past_the_limit_become_one_malformed_call():
-    assert len(sift(QWEN * 200)[1]) == markup.MAX_CALLS + 1
+    assert sift(QWEN * 200)[1] == [*[CALL] * markup.MAX_CALLS, ("run", {})]
 
 
 @given(

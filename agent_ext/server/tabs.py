@@ -68,7 +68,8 @@ class BrowserTab:
         self.waiting[id] = message, _ = b"%b,%b" % (head[:-1], request[1:]), answer
         self.send(message)
         try:
-            text: str | None = await asyncio.wait_for(answer, ANSWER_SECONDS)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                text: str | None = await answer
         except TimeoutError:
             # Frozen, or on a computer that sleeps. When it wakes it connects anew, and catches up.
             text, socket = None, self.socket

@@ -9,11 +9,11 @@ import os
 import statistics
 import sys
 import time
-from pathlib import Path
 
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_output
 
 from benchmarks._provider import provider, report
+from benchmarks._stalls import longest_stall, watched
 from tests.browser.driver import Lab, chromium, lab_server, new_context
 from tests.model_server import ModelServer
 from tests.notebook_talk import READ, Talk, add, edit, ids, replace, write
@@ -41,10 +41,10 @@ def analysis(file, count, plot_bytes):
 
 def timed(server, work):
     """Its milliseconds, and those of the server's longest stall."""
-    server.http.get("stalls")
+    longest_stall(server)
     began = time.perf_counter()
     work()
-    return 1e3 * (time.perf_counter() - began), 1e3 * server.http.get("stalls").json()["seconds"]
+    return 1e3 * (time.perf_counter() - began), longest_stall(server)
 
 
 def measure(talk, what, lab=None):
@@ -71,26 +71,27 @@ def measure(talk, what, lab=None):
 
 
 def main(*names):
-    with provider() as (_, home), ModelServer() as model, chromium() as browser:
-        watched = "--ServerApp.jpserver_extensions=benchmarks._stalls=True"
-        server = lab_server(home / "lab", watched, base_url="/")
-        server.environ["PYTHONPATH"] = str(Path.cwd())
-        with server:
-            server.configure(model.url)
-            lab = Lab(new_context(browser), server)
-            lab.page.set_default_timeout(300_000)
-            talk = Talk(server, model, analysis(server.root / "outlined.ipynb", 200, 20_000))
-            outline = talk.do(READ)
-            assert len(ids(outline)) == 200
-            report("Outline of 200 cells with 160 plots", len(outline.encode()) / 1e3, "kB", 16)
-            for name in names or SIZES:
-                count, plot_bytes = SIZES[name]
-                file = analysis(server.root / f"{name}.ipynb", count, plot_bytes)
-                talk, what = Talk(server, model, file), f"{count} cells, {file.stat().st_size / 1e6:.1f} MB"
-                measure(talk, f"{what}, closed")
-                lab.open_notebook(file, kernel=False)
-                measure(talk, f"{what}, open", lab)
-                lab.clear()
+    with (
+        provider() as (_, home),
+        ModelServer() as model,
+        chromium() as browser,
+        watched(lab_server(home / "lab")) as server,
+    ):
+        server.configure(model.url)
+        lab = Lab(new_context(browser), server)
+        lab.page.set_default_timeout(300_000)
+        talk = Talk(server, model, analysis(server.root / "outlined.ipynb", 200, 20_000))
+        outline = talk.do(READ)
+        assert len(ids(outline)) == 200
+        report("Outline of 200 cells with 160 plots", len(outline.encode()) / 1e3, "kB", 16)
+        for name in names or SIZES:
+            count, plot_bytes = SIZES[name]
+            file = analysis(server.root / f"{name}.ipynb", count, plot_bytes)
+            talk, what = Talk(server, model, file), f"{count} cells, {file.stat().st_size / 1e6:.1f} MB"
+            measure(talk, f"{what}, closed")
+            lab.open_notebook(file, kernel=False)
+            measure(talk, f"{what}, open", lab)
+            lab.clear()
 
 
 if __name__ == "__main__":

@@ -8,9 +8,9 @@ import itertools
 import statistics
 import sys
 from contextlib import ExitStack
-from pathlib import Path
 
 from benchmarks._provider import provider
+from benchmarks._stalls import longest_stall, watched
 from benchmarks.faces import inputs
 from benchmarks.faces.faces import FACES
 from tests.browser.driver import Lab, chromium, lab_server, new_context
@@ -29,9 +29,7 @@ class Bench:
         self.stack, self.numbers, self.call = stack, itertools.count(), None
         self.model = stack.enter_context(ModelServer())
         self.model.default = self.reply
-        watched = "--ServerApp.jpserver_extensions=benchmarks._stalls=True"
-        self.server = lab_server(home, watched, base_url="/")
-        self.server.environ["PYTHONPATH"] = str(Path.cwd())
+        self.server = watched(lab_server(home))
         self.server.configure(self.model.url, rules=[{"decision": "allow"}])
         self.folder = self.server.root / "project"
         inputs.fill(self.folder, size)
@@ -61,19 +59,16 @@ class Bench:
             self.chat(session, f"What does topic{n} tell us about the regions?")
         return name
 
-    def stall(self):
-        return self.server.http.get("stalls").json()["seconds"]
-
     def measure(self, face, feature):
-        """The median time, and the longest stall of the server. The first turn only counts for the stall."""
+        """The median and the server's longest stall, in ms. The first turn only counts for the stall."""
         name = f"session {next(self.numbers)}"
         face.join(LONG_SESSION if feature.long_session else self.begin(name, 1, feature.call))
         self.call, times = feature.call, []
-        self.stall()
+        longest_stall(self.server)
         for _ in range(1 + REPEATS):
             times.append(face.turn(f"Question {next(self.numbers)}?", feature.call))
             assert not feature.call or feature.expected in face.told(), (feature, face.told())
-        return statistics.median(times[1:]), self.stall()
+        return 1e3 * statistics.median(times[1:]), longest_stall(self.server)
 
 
 def row(*cells):
@@ -86,8 +81,8 @@ def table(bench, faces, features):
     for feature in features:
         able = [face for face in faces if face.has_variables or not feature.needs_variables]
         found = {face: bench.measure(face, feature) for face in able}
-        times = (f"{1e3 * found[face][0]:,.0f}" if face in found else "-" for face in faces)
-        row(feature.name, *times, f"{1e3 * max((stall for _, stall in found.values()), default=0):.0f}")
+        times = (f"{found[face][0]:,.0f}" if face in found else "-" for face in faces)
+        row(feature.name, *times, f"{max((stall for _, stall in found.values()), default=0):.0f}")
 
 
 def main(*words):

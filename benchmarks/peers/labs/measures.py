@@ -60,6 +60,7 @@ def first_message(lab):
     for step in lab.opening():
         step()
     lab.use_tools(True)
+    lab.settled()
     [request] = lab.ask("Hello")
     system = [message for message in request.body["messages"] if message["role"] in ("system", "developer")]
     size = len(json.dumps([system, request.body["tools"]], separators=",:", ensure_ascii=False).encode())

@@ -5,7 +5,7 @@ from threading import Event
 
 from playwright.sync_api import expect
 
-from tests.browser.driver import Lab
+from tests.browser.driver import Lab, write_notebook
 from tests.jupyter_server import until
 from tests.model_server import Reply
 
@@ -129,7 +129,7 @@ def test_a_reload_restores_the_panel_mid_stream_with_its_pending_approval(lab, c
 
 def test_notebook_7_has_the_panel_and_a_reload_keeps_its_conversation(context, server, model, folder):
     model.script("Hello, Notebook")
-    (folder / "seven.ipynb").write_text('{"cells": [], "metadata": {}, "nbformat": 4, "nbformat_minor": 5}')
+    write_notebook(folder / "seven.ipynb")
     tab = Lab(context, server, f"notebooks/{folder.name}/seven.ipynb")
     tab.command("agent:ask", message="Hi")
     expect(tab.chat.finished()).to_be_visible()

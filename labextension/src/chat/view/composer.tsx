@@ -3,7 +3,7 @@ import { useLayoutEffect, useRef, useState } from 'preact/hooks';
 import type { Draft } from '../attachments';
 import { COMMAND, runningTurn, type State } from '../conversation';
 import { onKeys } from '../keys';
-import { Icon, IconButton } from './controls';
+import { Icon, IconButton, withCode } from './controls';
 import { AttachButton, Drafts } from './files';
 import { useConversation } from './hooks';
 import { Pickers } from './pickers';
@@ -87,7 +87,7 @@ export function Composer({ state, onSetUp }: { state: State; onSetUp(): void }) 
             >
               <Icon path={suggestion.icon} />
               <span>{suggestion.name}</span>
-              <small title={suggestion.description}>{suggestion.description}</small>
+              <small title={suggestion.description}>{withCode(suggestion.description)}</small>
             </div>
           ))}
         </div>

@@ -108,6 +108,11 @@ def _frames(path: Path) -> Batches:
                 ) from None
 
 
+def _sync(path: Path) -> None:
+    with contextlib.suppress(OSError), open(path, "r+b") as file:
+        os.fsync(file.fileno())
+
+
 class Journal:
     def __init__(self, directory: Path, patience: float) -> None:
         self._path = directory / "journal"
@@ -161,9 +166,8 @@ class Journal:
         timer, self._timer = self._timer, None
         if timer:
             timer.cancel()
-            for path in (self._path, self._folding):
-                with contextlib.suppress(OSError), open(path, "r+b") as file:
-                    os.fsync(file.fileno())
+            _sync(self._path)
+            _sync(self._folding)
 
     def pending(self) -> Iterator[Batches]:
         """All that was written so far, file by file. A file counts as folded when the next is asked for.
@@ -185,11 +189,14 @@ class Journal:
         self._keep()
 
     def _keep(self) -> None:
+        """Synced, since applying again only the earlier writes would undo the later ones."""
         if not self._folded.exists():
+            _sync(self._folding)
             self._folding.replace(self._folded)
             return
         with self._folding.open("rb") as new, self._folded.open("ab") as kept:
             shutil.copyfileobj(new, kept)
+        _sync(self._folded)
         self._folding.unlink()
 
     @property

@@ -1,4 +1,6 @@
 import asyncio
+import os
+import shutil
 import stat
 
 import duckdb
@@ -8,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from agent_ext.errors import StoreError
-from agent_ext.memory import DuckStore, schema
+from agent_ext.memory import DuckStore, database, schema
 from agent_ext.messages import Image, Message, Stretch, ToolCall, ToolSpec, Usage
 from agent_ext.records import Change, Entry, Session, Spending, Turn
 
@@ -147,6 +149,21 @@ async def test_deleting_a_session_removes_all_that_is_its_alone(store):
     assert (await store.session("s"), await texts(store), await store.changes("t")) == (None, [], [])
     assert (await store.stretch(own.id), await store.stretch(shared.id)) == (None, shared)
     assert [row.usage for row in await store.spending()] == [Usage(1)]
+
+
+async def test_a_power_cut_brings_back_no_deleted_session(store, data, tmp_path, monkeypatch):
+    synced = {}
+    monkeypatch.setattr(database, "IDLE_SECONDS", 3600)
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.update({os.fstat(fd).st_ino: os.fstat(fd).st_size}))
+    await store.write(SESSION)
+    await store.sessions()
+    kept = (folded := data / "journal.folded").stat()
+    synced[kept.st_ino] = kept.st_size  # The system has written this much by itself.
+    await store.delete_session("s")
+    os.truncate(folded, synced[kept.st_ino])
+    after = DuckStore(shutil.copytree(data, tmp_path / "after"))
+    assert await after.sessions() == []
+    await after.close()
 
 
 async def test_a_record_that_cannot_be_stored_fails_whole_and_blocks_nothing(store):

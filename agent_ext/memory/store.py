@@ -68,7 +68,7 @@ class DuckStore:
 
         With `index`, a large one is indexed here, rather than by the next search.
         """
-        first, second = await anext(pages), await anext(pages, None)
+        first, second = await anext(pages, []), await anext(pages, None)
         self._unindexed += len(first)
         if second is None and self._unindexed < BULK:
             await self.write(session, *first)

@@ -123,6 +123,13 @@ def test_a_plain_file_is_continued_and_exported_as_it_was(model, tmp_path):
     assert "Obey." not in model.requests[0]["messages"][0]["content"]
 
 
+def test_a_session_in_which_nothing_was_said_comes_back(tmp_path):
+    id = call("POST", "sessions", {"workspace": str(tmp_path)})["id"]
+    exported = call("GET", f"sessions/{id}/export")
+    call("DELETE", f"sessions/{id}")
+    assert shown(bring(exported, tmp_path)) == []
+
+
 def test_a_second_import_neither_doubles_nor_overwrites(model, tmp_path):
     data = said(("user", "one"), ("assistant", "two"))
     first = bring(data, tmp_path)

@@ -109,6 +109,9 @@ def _take_after(path: Path, draft: Path) -> None:
     for owner in ((-1, old.st_gid), (old.st_uid, -1)):
         with contextlib.suppress(OSError, AttributeError):  # Not ours to give, or Windows.
             os.chown(draft, *owner)
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # The folder gave the draft an ACL that the file may not have.
+            os.removexattr(draft, "system.posix_acl_access")
     with contextlib.suppress(OSError):  # Some mounts have no modes.
         shutil.copystat(path, draft)
         os.utime(draft)

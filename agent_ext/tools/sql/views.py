@@ -90,7 +90,8 @@ class Views:
                 delimiter, raw = layout.delimited(text, name)
                 first = list(itertools.islice(raw, 1))
                 header, rows = layout.table(itertools.chain(first, raw), name, self.notes)
-                regular = first == [header] and text.encoding == "utf-8"
+                # After a BOM, DuckDB ends the header at a line break within the first title's quotes.
+                regular = first == [header] and text.encoding == "utf-8" and header[0].isprintable()
                 large = path.stat().st_size >= _IN_PLACE_BYTES
                 in_place = regular and large and self._in_place(name, delimiter, header)
                 parts.append(in_place or self._load(header, rows))

@@ -172,6 +172,11 @@ def test_a_repeated_header_is_found_whatever_its_signs(size):
     assert bool(read(f"{header}1,2\n").known) == (views._IN_PLACE_BYTES == 0)
 
 
+@pytest.mark.parametrize("title", ["a\nb", "a\r\nb", "a\rb", "a,b", 'a"",b'])
+def test_a_quoted_title_after_a_bom_makes_no_row(size, title):
+    assert read(f'"{title}",c\n1,2\n'.encode("utf-8-sig")).rows == [["1", "2"]]
+
+
 def test_no_reading_gives_a_value_for_a_missing_one():
     marks = "unnest(['NA', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'None', '-', '\u2013', '\\N']) AS t(mark)"
     counts = ", ".join(f"count({reading.convert.format('mark')})" for reading in columns.READINGS)

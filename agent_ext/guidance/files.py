@@ -24,6 +24,8 @@ MAX_BYTES = 64_000
 MAX_FILES = 200
 NAME = r"[a-z0-9][a-z0-9_-]{0,63}"
 _FRONT_MATTER = re.compile(r"---[ \t]*\n(.{0,8000}?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_PASTED_SPACE = re.compile(r"[\xa0\u2000-\u200a\u202f\u3000]")
+"""Text from a web page has these, and YAML takes them for letters."""
 _PLAIN_WITH_COLON = re.compile(r"^([\w-]+): +([^\s\"'\[{|>].*:(?: .*)?)$", re.MULTILINE)
 
 
@@ -86,7 +88,7 @@ def parse(text: str, header: type[T]) -> tuple[T, str]:
     match = _FRONT_MATTER.match(text)
     if not match and re.match(r"---[ \t]*\n", text):
         raise ValueError("its front matter has no closing `---` within 8,000 characters")
-    fields = _fields(match[1]) if match else {}
+    fields = _fields(_PASTED_SPACE.sub(" ", match[1])) if match else {}
     return msgspec.convert(fields, header), text[match.end() if match else 0 :].strip()
 
 

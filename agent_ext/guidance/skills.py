@@ -69,8 +69,9 @@ def _skill(directory: Path, text: str, workspace: Workspace | None) -> Skill:
     if not (name and header.description.strip()):
         raise ValueError("it needs a `description`, and a `name` of lower-case letters, digits and hyphens")
     keywords = header.metadata.get("keywords") if isinstance(header.metadata, dict) else None
-    phrases = keywords.split(",") if isinstance(keywords, str) else []
-    return Skill(name, one_line(header.description, 1024), tuple(phrases), body, directory, workspace)
+    listed = keywords if isinstance(keywords, list) else [keywords]
+    phrases = tuple(phrase for item in listed if isinstance(item, str) for phrase in item.split(","))
+    return Skill(name, one_line(header.description, 1024), phrases, body, directory, workspace)
 
 
 def load(folders: Sequence[str], workspace: Workspace | None) -> tuple[list[Skill], list[str]]:

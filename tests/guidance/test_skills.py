@@ -27,6 +27,22 @@ def test_faults_are_tolerated_or_reported(own):
     assert "mute" in problem and "description" in problem
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  keywords:\xa0excel export, merged cells",
+        "\xa0\xa0keywords: excel export, merged cells",
+        "  keywords\u202f: excel export, merged cells",
+        "  keywords: [excel export, merged cells]",
+    ],
+)
+def test_keywords_survive_pasted_spaces_and_may_be_a_list(own, line):
+    put(own / "skills/a/SKILL.md", f"---\ndescription: x\nmetadata:\n{line}\n---\n10\xa0km")
+    (found,), _ = skills.load([], None)
+    assert [phrase.strip() for phrase in found.keywords] == ["excel export", "merged cells"]
+    assert found.body == "10\xa0km"
+
+
 def test_a_skill_is_disclosed_step_by_step_and_no_further(model, work, own):
     folder = skill(own / "skills").parent
     put(folder / "notes/more.md", "More.")

@@ -15,7 +15,7 @@ from traitlets import Dict, HasTraits, Instance, List, TraitError, TraitType, Un
 
 from . import policy_file
 from .config import McpServerSettings, PolicySettings, Settings
-from .config_yaml import Key, Scalar, plain, read
+from .config_yaml import Key, Plain, Scalar, as_written, plain, read
 from .disk import write_atomically
 from .errors import ConfigError
 from .locks import Locks
@@ -75,7 +75,7 @@ def _merge(weak: Any, strong: Any, key: str = "") -> Any:
 
 def section_of(settings: Settings, plugin: str, kind: type[Section]) -> Section:
     """A plugin's own settings, checked and expanded like the rest."""
-    values = settings.plugins.settings.get(plugin) or {}
+    values = as_written(settings.plugins.settings).get(plugin) or {}
     return _build(kind, values, settings.environ, f"plugins.settings.{plugin}")
 
 
@@ -102,8 +102,8 @@ def _build(kind: type[Section], values: Any, environ: Mapping[str, str], where: 
 
 
 def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str], where: str) -> Any:
-    if trait.metadata.get("raw"):
-        return value
+    if trait.metadata.get("raw") and isinstance(value, dict):
+        return Plain(value)
     if isinstance(trait, List) and isinstance(value, list):
         return [_convert(trait._trait or TraitType(), item, environ, where) for item in value]
     if isinstance(trait, Dict) and isinstance(value, dict):
@@ -112,7 +112,7 @@ def _convert(trait: TraitType[Any, Any], value: Any, environ: Mapping[str, str],
     if isinstance(trait, Instance) and isinstance(trait.klass, type) and issubclass(trait.klass, HasTraits):
         return _build(trait.klass, value, environ, where)
     if isinstance(trait, Unicode) and isinstance(value, Scalar | int | float):
-        return str(value)
+        value = str(value)
     if type(value) is not str or isinstance(trait, Instance):
         return plain(value)
 
@@ -188,7 +188,7 @@ def secrets_of(settings: Settings, *more: str) -> Secrets:
     keys = [settings.web.brave_api_key, *(provider.api_key for provider in settings.providers)]
     headers = {k.replace("-", "_"): v for p in settings.providers for k, v in p.headers.items()}
     keys += [v.strip().rpartition(" ")[2] for name, v in headers.items() if name.lower() == "authorization"]
-    for own in (own for own in settings.plugins.settings.values() if isinstance(own, dict)):
+    for own in (own for own in as_written(settings.plugins.settings).values() if isinstance(own, dict)):
         keys += secret_values({k: str(v) for k, v in own.items() if isinstance(v, str) and "${" not in v})
     keys += [secret for server in settings.mcp_servers for secret in mcp_secrets(server)]
     return Secrets([*keys, *secret_values(headers), *secret_values(settings.environ), *more])

@@ -74,6 +74,18 @@ def plain(value: Any) -> Any:
     return value.value if isinstance(value, Scalar) else value
 
 
+class Plain(dict[str, Any]):
+    """Plain values, which keep their written form for whoever learns their types later."""
+
+    def __init__(self, written: dict[str, Any]) -> None:
+        super().__init__(plain(written))
+        self.written = written
+
+
+def as_written(values: dict[str, Any]) -> dict[str, Any]:
+    return values.written if isinstance(values, Plain) else values
+
+
 def read(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:

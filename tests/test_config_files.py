@@ -87,3 +87,18 @@ def test_a_plugins_settings_keep_their_own_types(file):
     file.write_text("plugins: {settings: {p: {version: 1.10, sizes: {a: 1}, free: {b: [0.50, no]}}}}")
     options = config_files.section_of(config_files.load(), "p", Options)
     assert (options.version, options.sizes, options.free) == ("1.10", {"a": 1}, {"b": [0.5, False]})
+
+
+def test_a_plugins_provider_reads_plain_values_off_the_settings(file):
+    file.write_text("plugins: {settings: {p: {verify: false, seconds: 5}}}")
+    assert config_files.load().plugins.settings == {"p": {"verify": False, "seconds": 5}}
+
+
+def test_a_plugins_password_is_a_secret_as_it_was_written(file):
+    file.write_text("plugins: {settings: {p: {password: 01234567}}}")
+    assert "01234567" in config_files.secrets_of(config_files.load()).values
+
+
+def test_a_path_that_looks_like_a_number_lies_beside_the_file_too(file):
+    file.write_text("skills: {folders: [2027, 2027-01-02]}")
+    assert config_files.load().skills.folders == [str(file.parent / name) for name in ("2027", "2027-01-02")]

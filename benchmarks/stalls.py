@@ -50,8 +50,8 @@ def first_uses(server):
 def runs(server):
     with stall(server, "20,000 deltas"):
         chat(server, model="mock/0-20000")
-    with ThreadPoolExecutor(20) as pool, stall(server, "20 runs at once, of 2,000 deltas each"):
-        list(pool.map(lambda _: chat(server, model="mock/0-2000"), range(20)))
+    with ThreadPoolExecutor(50) as pool, stall(server, "50 runs at once, of 2,000 deltas each"):
+        list(pool.map(lambda _: chat(server, model="mock/0-2000"), range(50)))
     with stall(server, "A message of 2 million characters"):
         chat(server, message="word " * 399_000)
     with stall(server, "A 50 MB attachment"):

@@ -94,6 +94,12 @@ class Connections:
         self._routes: dict[str, _Route] = {}
         self._opening = asyncio.Lock()
         self._closed = False
+        self._giving_way = asyncio.Lock()
+
+    async def give_way(self) -> None:
+        """Reading what has arrived never pauses. Of readers that call this, one goes on each loop pass."""
+        async with self._giving_way:
+            await asyncio.sleep(0)
 
     @asynccontextmanager
     async def request(

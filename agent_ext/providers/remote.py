@@ -29,6 +29,7 @@ PROTOCOLS: dict[str, tuple[type[Writer[Any]], type[Reader]]] = {
     "anthropic": (AnthropicWriter, AnthropicReader),
 }
 _REFUSING = (200, 400, 404, 415, 422, 500)
+BURST_BYTES = 8_192
 FIRST_WAIT = 0.5
 LONGEST_WAIT = 60
 """Seconds. A service that asks for longer has failed: the user can decide, or the fallback take over."""
@@ -106,8 +107,11 @@ class RemoteProvider:
                 raise
 
     async def _follow(self, chunks: AsyncIterator[bytes], reader: Reader) -> None:
-        events = codec.Events()
+        events, burst = codec.Events(), 0
         async for chunk in chunks:
+            if (burst := burst + len(chunk)) > BURST_BYTES:
+                burst = 0
+                await self.connections.give_way()
             for data in events.feed(chunk):
                 reader.take(data)
             if reader.ended:

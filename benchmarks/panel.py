@@ -56,6 +56,8 @@ TIME_SAVE = """async () => {
 }"""
 # Lab draws the cells in its idle time, which keeps the page busy for a while after a notebook opens.
 ALL_DRAWN = "jupyterapp.shell.currentWidget.content.widgets.every(cell => !cell.isPlaceholder())"
+# Playwright's own locators hold up a page of 2,000 cells for seconds.
+RUNNING = "!!document.querySelector('.agent-stop')"
 TIME_PRESS = """addEventListener(
     'keydown', key => window.pressed = performance.timeOrigin + key.timeStamp, true)"""
 # From the next click or key to the first paint at which the page has a match for the selector.
@@ -120,12 +122,12 @@ def typing(chat, model, field, text="", delay=50):
     if tokens:
         model.script(Reply([p for i in range(0, len(tokens), 10) for p in (*tokens[i : i + 10], Pause())]))
         chat.send("Write at length")
-        expect(chat.root.locator(".agent-stop")).to_be_attached()
+        chat.page.wait_for_function(RUNNING)
     field.click()
     chat.page.evaluate(TIME_KEYS)
     while True:
         chat.page.keyboard.type("the quick brown fox jumps over ", delay=delay)
-        if not chat.page.evaluate("!!document.querySelector('.agent-stop')"):
+        if not chat.page.evaluate(RUNNING):
             break
     lags = chat.page.evaluate("lags")
     chat.input.clear()

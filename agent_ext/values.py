@@ -49,13 +49,15 @@ def _image(value: Any) -> Image | None:
 
 
 def _encode(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump()
     if isinstance(shape := getattr(value, "shape", None), tuple) and math.prod(shape) > MAX_VALUES:
         return f"Of shape {shape}, so shown only in part:\n{value!r}"
     if hasattr(value, "iloc") and value.ndim == 1:
         # The labels of a pandas Series are half of what it says.
         pairs = [(str(label), item) for label, item in value.items()]
         return dict(pairs) if value.index.is_unique else pairs
-    for method in ("model_dump", "tolist", "to_list"):
+    for method in ("tolist", "to_list"):
         if hasattr(value, method):
             return getattr(value, method)()
     return str(value)

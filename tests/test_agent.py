@@ -295,6 +295,14 @@ def test_a_column_comes_whole_unless_it_is_large(model, tmp_path, kind):
     assert "(10000000,), so shown only in part" in large and len(large) < 1000
 
 
+def test_a_record_that_only_tells_of_a_large_shape_comes_whole(model, tmp_path):
+    class Scan(pydantic.BaseModel):
+        shape: tuple[int, int]
+
+    agent = Agent(workspace=tmp_path, tools=[lambda: Scan(shape=(4000, 3000))])
+    assert agent.call("lambda").text == '{"shape":[4000,3000]}'
+
+
 def test_steering_keeps_the_agents_privacy_mode_and_hooks(model, tmp_path):
     class Hook:
         def before_prompt(self, context, text):

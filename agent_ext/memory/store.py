@@ -68,7 +68,8 @@ class DuckStore:
 
         With `index`, a large one is indexed here, rather than by the next search.
         """
-        first, second = await anext(pages, []), await anext(pages, None)
+        first: list[Record] = await anext(pages, [])
+        second = await anext(pages, None)
         self._unindexed += len(first)
         if second is None and self._unindexed < BULK:
             await self.write(session, *first)
@@ -89,8 +90,8 @@ class DuckStore:
                     await self._erase(session.id)
                 raise
             self._unindexed = 0
-            with suppress(StoreError):  # All is stored, and a search will try again.
-                if index:
+            if index:
+                with suppress(StoreError):  # All is stored, and a search will try again.
                     await self.recall.follow()
 
     @asynccontextmanager

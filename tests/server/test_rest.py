@@ -201,6 +201,10 @@ def test_a_password_only_server_leaves_its_kernels_a_token(model, tmp_path):
         assert info.stat().st_mode & 0o077 == 0
         for wrong in ({}, {"Authorization": "token"}, {"Authorization": "token wrong"}):
             assert server.request("GET", "sessions", headers=wrong).status_code == 403
+        for path in ("mcp/lines", "tabs/a"):
+            # Jupyter's error page carries the token for whoever is logged in.
+            refusal = server.http.get(f"{server.url}agent/{path}")
+            assert refusal.status_code == 403 and token not in refusal.text
         server.http.headers["Authorization"] = f"token {token}"
         server.api("POST", f"sessions/{server.api('POST', 'sessions', {})['id']}/chat", {"message": token})
     assert token.encode() not in model.bodies[0] and token not in server.log.read_text()

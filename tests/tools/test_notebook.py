@@ -360,6 +360,18 @@ def test_a_cell_that_changes_while_earlier_ones_run_is_not_run(talk, file, noteb
     assert (saved(file)[0].outputs[0].text, sources(file)[1]) == ("begun\n", "new = 1")
 
 
+def test_a_stop_among_many_cells_keeps_their_outputs_and_the_users_edit(talk, file, notebook, server):
+    write(file, "pass", held(), "print('never')")
+    talk.start(run("*"))
+    talk.next("tool_progress")
+    until(lambda: saved(file)[1].outputs)
+    file.write_text(file.read_text().replace("never", "edited"))
+    server.api("POST", f"runs/{talk.run}/cancel")
+    first, second, third = saved(file)
+    assert first.execution_count and second.outputs[0].text == "begun\n"
+    assert (third.source, third.execution_count) == ("print('edited')", None)
+
+
 def test_cells_finish_although_an_update_of_the_notebook_swallows_its_cancellation(tmp_path, monkeypatch):
     async def change(document, *arguments, save):
         if save:

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/node:$(abspath $(VENV))/bin:$(PATH)
 PIP := $(VENV)/bin/python -m pip
+BENCHMARKS ?= peers faces stalls panel notebooks wiki "memory scale" "memory vectors" gateway
 FRONT_END := $(shell find labextension -name node_modules -prune -o -name lib -prune -o -type f ! -name '*.tsbuildinfo' -print)
 
 .PHONY: lab hub test lint test-install test-ollama bench soak
@@ -31,11 +32,12 @@ test-ollama: $(VENV)/developed
 	pytest -m ollama tests/test_ollama.py
 
 soak: $(VENV)/developed
+	@# Where it has no wheel, the one test that needs it is skipped.
+	-$(PIP) install --quiet --only-binary :all: atheris
 	pytest --soak --timeout 1800 -rP --show-capture=stdout tests/faults $(ARGS)
 
 bench: $(VENV)/developed
-	set -e; for name in loop server mapping panel notebooks wiki "memory scale" "memory vectors" gateway; do \
-	  python -m benchmarks.$$name; done
+	set -e; for name in $(BENCHMARKS); do echo "## $$name"; python -m benchmarks.$$name; done
 
 $(VENV)/installed: pyproject.toml $(FRONT_END)
 	$(PYTHON) -m venv $(VENV)

@@ -1,15 +1,9 @@
-"""The gateway under a real Hub, beside LiteLLM's proxy: the time that each adds, and 500 streams at once.
-
-The peer is installed in `.venv/litellm`, unless LITELLM names its program.
-"""
+"""The gateway under a real Hub, beside LiteLLM's proxy: the time that each adds, and 500 streams at once."""
 
 import asyncio
 import os
 import statistics
-import subprocess
-import sys
 import time
-from pathlib import Path
 
 import aiohttp
 import psutil
@@ -17,6 +11,7 @@ import yaml
 from aiohttp import web
 
 from benchmarks._provider import provider, report
+from benchmarks.peers import environments
 from tests.hub.site import PREFIX, Site, running
 from tests.jupyter_server import free_port
 
@@ -25,14 +20,6 @@ PEER_KEY = "sk-benchmark-0123456789"
 PEER_DOWNLOADS = "MODEL_COST_MAP ANTHROPIC_BETA_HEADERS AUTOROUTER_PRESETS BLOG_POSTS POLICY_TEMPLATES"
 SHAPES = {"0-5": 100, "0-500": 100, "0-50": 100_000}
 """Models that reply at once with so many deltas, each with the characters of its prompt."""
-
-
-def peer_program():
-    program = Path(os.environ.get("LITELLM", ".venv/litellm/bin/litellm")).absolute()
-    if not program.exists():
-        subprocess.run([sys.executable, "-m", "venv", program.parents[1]], check=True)
-        subprocess.run([program.with_name("pip"), "install", "--quiet", "litellm[proxy]"], check=True)
-    return program
 
 
 async def call(http, way, model, size=100):
@@ -112,7 +99,12 @@ async def measure(url, slow_port, gateway, token, peer):
 
 
 def main():
-    program, slow_port, peer_port = peer_program(), free_port(), free_port()
+    environments.install("litellm")
+    program, slow_port, peer_port = (
+        environments.directory("litellm") / "bin/litellm",
+        free_port(),
+        free_port(),
+    )
     with provider() as (url, home):
         served = {"quick": (url, list(SHAPES)), "slow": (f"http://127.0.0.1:{slow_port}/v1", ["slow"])}
         price = {"input": 1, "output": 2}

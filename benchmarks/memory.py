@@ -1,8 +1,8 @@
 """Recall and speed of the memory.
 
-python benchmarks/memory.py recall FILE [--embeddings local] [--names]
-python benchmarks/memory.py scale [--messages 1000000]
-python benchmarks/memory.py vectors [--messages 100000]
+python -m benchmarks.memory recall FILE [--embeddings local] [--names]
+python -m benchmarks.memory scale [--messages 1000000]
+python -m benchmarks.memory vectors [--messages 100000]
 """
 
 import argparse

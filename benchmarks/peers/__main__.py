@@ -6,9 +6,10 @@ import sys
 from benchmarks._provider import provider
 
 from . import in_jupyter, in_python
-from .environments import REQUIREMENTS, US, install
+from .environments import US, install
 
 SUITES = {"jupyter": in_jupyter, "loops": in_python}
+NAMES = [*SUITES, *dict.fromkeys([*in_jupyter.PRODUCTS, *in_python.PRODUCTS])]
 
 
 def chosen(names):
@@ -22,9 +23,9 @@ def main():
     parser = argparse.ArgumentParser(
         "python -m benchmarks.peers", description="Run agent-ext beside its peers."
     )
-    parser.add_argument("only", nargs="*", help=f"any of: {', '.join([*SUITES, *REQUIREMENTS])}")
+    parser.add_argument("only", nargs="*", help=f"any of: {', '.join(NAMES)}")
     names = set(parser.parse_args().only)
-    if unknown := names - {*SUITES, *REQUIREMENTS}:
+    if unknown := names - set(NAMES):
         parser.error(f"no suite or product is named {', '.join(unknown)}; see --help")
     plan = dict(chosen(names))
     for product in dict.fromkeys(product for products in plan.values() for product in products):

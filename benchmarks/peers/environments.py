@@ -20,6 +20,7 @@ REQUIREMENTS = {
     "langchain": ["langchain==1.7.1", "langgraph==1.3.6", "langchain-openai==1.8.11"],
     "pydantic-ai": ["pydantic-ai-slim[openai]==2.85.0"],
     "smolagents": ["smolagents[openai]==1.26.0"],
+    "litellm": ["litellm[proxy]==1.108.22"],
 }
 
 

@@ -38,6 +38,7 @@ class _Showing:
         self._changed, self._over = asyncio.Event(), False
         self.runs: dict[str, _Run] = {}
         self._shown: dict[str, _Run] = {}
+        self._in_tab = False
         self._former_counts: dict[str, int | None] = {}
         """Of each cell whose former outputs have been recorded."""
         self._to_review: list[Pointer] = []
@@ -50,8 +51,8 @@ class _Showing:
         in_file = bool(draft.notebook.version)
         for cell in [cell for cell in draft.cells if cell.id in runs and cell.type == "code"]:
             run = runs[cell.id]
-            # A tab that was closed took its unsaved outputs with it.
-            lost = in_file and cell.count == self._former_counts.get(cell.id)
+            # A tab that was closed took its unsaved outputs with it, or saved only some.
+            lost = in_file and (self._in_tab or cell.count == self._former_counts.get(cell.id))
             if self._shown.get(cell.id) is run and not lost:
                 continue
             if run.outputs is None:
@@ -76,8 +77,8 @@ class _Showing:
 
     async def _show(self, save: bool) -> None:
         runs = dict(self.runs)
-        await self._document.change(partial(self._plan, runs), self._record, save=save)
-        self._shown = runs
+        draft = await self._document.change(partial(self._plan, runs), self._record, save=save)
+        self._shown, self._in_tab = runs, not draft.notebook.version
 
     async def stream(self) -> None:
         while True:

@@ -183,6 +183,44 @@ def test_unsaved_outputs_reach_the_file_when_their_tab_closes(context, server, t
     assert [cell.outputs[0].text for cell in saved(file)] == ["first\n", "begun\n"]
 
 
+def test_outputs_that_change_while_a_cell_runs_are_shown_and_saved_as_they_stand(lab, talk, file):
+    steps = {
+        "print('one')": ["one\n"],
+        "print('two')": ["one\ntwo\n"],
+        "print('10%', end='')": ["one\ntwo\n10%"],
+        "print('\\r20%')": ["one\ntwo\n20%\n"],
+        "shown = display(1, display_id=True); print('after')": ["one\ntwo\n20%\n", "1", "after\n"],
+        "shown.update(2)": ["one\ntwo\n20%\n", "2", "after\n"],
+        "clear_output(); print('anew')": ["anew\n"],
+        "print('last')": ["anew\nlast\n"],
+    }
+    wait = "sys.stdout.flush()\nwhile not os.path.exists('go{}'): time.sleep(0.01)"
+    code = "\n".join(f"{step}\n{wait.format(n)}" for n, step in enumerate(steps))
+    write(file, f"import os, sys, time\nfrom IPython.display import clear_output\n{code}")
+    outputs = show(lab, file, kernel=True).locator(".jp-OutputArea-output")
+    talk.start(run("*"))
+    for n, texts in enumerate(steps.values()):
+        expect(outputs).to_have_text(texts)
+        (file.parent / f"go{n}").touch()
+    talk.finish()
+    until(lambda: [output.text for output in saved(file)[0].outputs] == ["anew\nlast\n"], 10)
+
+
+def test_outputs_that_a_closed_tab_had_saved_in_part_reach_the_file_whole(context, server, talk, file):
+    write(file, held("more") + "print('ended')", held())
+    tab = Lab(context, server, "lab/workspaces/partly?reset")
+    outputs = show(tab, file, kernel=True).locator(".jp-OutputArea-output")
+    talk.start(run("*"))
+    expect(outputs).to_have_text(["begun\n"])
+    tab.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+    (file.parent / "more").touch()
+    expect(outputs).to_have_text(["begun\nended\n", "begun\n"])
+    tab.page.close()
+    (file.parent / "release").touch()
+    talk.finish()
+    assert [cell.outputs[0].text for cell in saved(file)] == ["begun\nended\n", "begun\n"]
+
+
 # Acts once, when the tab is about to answer that it has applied a change.
 AT_THE_ANSWER = """act => {
     const send = WebSocket.prototype.send;

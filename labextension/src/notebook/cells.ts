@@ -62,18 +62,31 @@ export function read(notebook: Notebook, whole: string[]) {
   };
 }
 
+/** The text by which a stream has grown, if that is all that has changed. */
+function growth(was: IOutput, now?: IOutput): string {
+  const grown = was.output_type === 'stream' && was.name === now?.name && typeof now?.text === 'string';
+  const [before, after] = [String(was.text), String(now?.text)];
+  return grown && after.startsWith(before) ? after.slice(before.length) : '';
+}
+
+/** Only by clearing and adding, as a kernel does: Lab doubles a stream that is replaced in the shared model. */
+function setOutputs(area: ICodeCellModel['outputs'], outputs: IOutput[]): void {
+  const shown = area.toJSON();
+  const differs = shown.findIndex((output, at) => !JSONExt.deepEqual(output, outputs[at] ?? null));
+  const text = differs >= 0 && differs === shown.length - 1 && growth(shown[differs], outputs[differs]);
+  if (text) area.add({ ...outputs[differs], text });
+  else if (differs >= 0) area.clear();
+  for (const output of outputs.slice(text || differs < 0 ? shown.length : 0)) area.add(output);
+}
+
 function show(cell: ICodeCellModel, from: ICodeCell | undefined, running: boolean): void {
-  const shared = cell.sharedModel;
   if (from) {
     const trusted = from.metadata.trusted === true;
     // Trust changes only while the cell is empty, so that no output is ever rendered with another's.
-    if (trusted !== cell.trusted) shared.setOutputs([]);
+    if (trusted !== cell.trusted) cell.outputs.clear();
     cell.trusted = trusted;
     if (!trusted) cell.deleteMetadata('trusted');
-    const shown: IOutput[] = shared.getOutputs();
-    const differs = shown.findIndex((output, at) => !JSONExt.deepEqual(output, from.outputs[at] ?? null));
-    const same = differs < 0 ? shown.length : differs;
-    shared.updateOutputs(same, shown.length, from.outputs.slice(same));
+    setOutputs(cell.outputs, from.outputs);
     cell.executionCount = from.execution_count;
     // Passing through this state is how Lab learns that the outputs belong to the present source.
     cell.executionState = 'running';

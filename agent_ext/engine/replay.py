@@ -21,6 +21,8 @@ from .conversation import Conversation
 
 KERNEL_TOOLS = ("run_code", "edit_cells", "run_cells")
 _ADDRESS = re.compile(r"(?<= at )0x[0-9A-Fa-f]{6,16}\b")
+# Saving the notebook, or its recording, changes these in a listing.
+_INCIDENTAL = re.compile(r"(?<=\.ipynb) \([\d,]+ B\)|\n\[[\d,]+ hidden or out of bounds\]$")
 _PNG_METADATA = (b"tEXt", b"iTXt", b"zTXt", b"tIME", b"eXIf")
 
 
@@ -81,6 +83,8 @@ class Replay:
                 # The ids of new cells are random.
                 for id in re.findall(r"\badded ([0-9a-f]{8})\b", text.partition("\n")[0]):
                     text = text.replace(id, "…")
+            elif message.name == "list_directory":
+                text = _INCIDENTAL.sub("", text)
             lines = [f"{message.name} {'failed' if message.is_error else 'gave'}: {text}"]
         elif message.role == "assistant":
             calls = [Call(call.name, call.arguments) for call in message.tool_calls]

@@ -209,3 +209,17 @@ def test_new_cells_ids_and_the_kernels_process_id_do_not_break_replay(model, tmp
     model.script(Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": edits, "run": True})]), "made")
     assert [ask(tmp_path, approve=True).replayed for _ in range(2)] == [False, True]
     assert "Cell, line 1: UserWarning: old" in last(model, "tool")
+
+
+def test_a_listing_replays_after_the_notebook_is_saved_but_not_after_its_data_changes(model, tmp_path):
+    model.default = lambda request: (
+        "Two files." if request["messages"][-1]["role"] == "tool" else Reply(calls=[("list_directory", {})])
+    )
+    (tmp_path / "sales.csv").write_text("north,1")
+    write_notebook(tmp_path / "report.ipynb", "1")
+    ask(tmp_path)
+    write_notebook(tmp_path / "report.ipynb", "1", "2")
+    (tmp_path / ".ipynb_checkpoints").mkdir()
+    assert ask(tmp_path).replayed
+    (tmp_path / "sales.csv").write_text("north,12")
+    assert not ask(tmp_path).replayed

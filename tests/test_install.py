@@ -1,7 +1,7 @@
 """A new user's first hour: the package in a new environment, and the README's example in a browser.
 
 Each Python, source, front end and way to give a key is covered once. An interpreter is looked for on
-PATH, as `python3.14`, unless a variable such as `INSTALL_PYTHON_3_14` names it.
+PATH, as `python3.15`, unless a variable such as `INSTALL_PYTHON_3_15` names it.
 """
 
 import os
@@ -112,8 +112,8 @@ def go_on_in_the_widget(lab, model):
     ("version", "source", "front_end", "key"),
     [
         ("3.11", "wheel", "jupyterlab==4.6.*", "environment"),
-        ("3.14", "git", "jupyterlab==4.7.*", "pasted"),
-        ("3.14", "wheel", "notebook==7.*", "environment"),
+        ("3.15", "git", "jupyterlab==4.7.*", "pasted"),
+        ("3.15", "wheel", "notebook==7.*", "environment"),
     ],
 )
 def test_a_new_user_analyses_a_csv(version, source, front_end, key, request, model, tmp_path):

@@ -21,6 +21,7 @@ MAX_MESSAGE = 2_000_000
 MAX_IMAGE_DATA = 5_000_000
 Text = Annotated[str, Meta(max_length=MAX_MESSAGE)]
 Name = Annotated[str, Meta(max_length=4096)]
+Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 
 
 def mentions(message: str) -> list[str]:

@@ -18,9 +18,9 @@ import time
 from pathlib import Path
 
 from agent_ext.api import MemoryQuery, NewSession, Prompt
-from agent_ext.engine.archive import search_memory
 from agent_ext.engine.core import Engine
 from agent_ext.engine.job import Parts
+from agent_ext.engine.routes.archive import search_memory
 from agent_ext.interfaces import Model
 from agent_ext.memory.search import Bounds
 from agent_ext.messages import Message

@@ -6,9 +6,10 @@ import pytest
 import yaml
 
 from agent_ext import Agent, api, config_files, policy_file
-from agent_ext.engine import assist, mcp_servers, routes
+from agent_ext.engine import routes
 from agent_ext.engine.core import Engine
 from agent_ext.engine.mcp_tools import open_servers
+from agent_ext.engine.routes import assist, mcp_servers
 from agent_ext.errors import ConfigError, Locked
 from agent_ext.harness.policy import ALLOW
 from agent_ext.mcp_client.entries import McpEntry, NewMcpServers

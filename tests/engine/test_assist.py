@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from agent_ext.engine.assist import origin
+from agent_ext.engine.routes.assist import origin
 from tests.jupyter_server import KEY
 from tests.model_server import Reply
 

@@ -11,16 +11,16 @@ from urllib.request import url2pathname
 
 from msgspec import Meta, Struct
 
-from .. import __version__, api, events
-from ..errors import BadRequest, ProviderError
-from ..messages import Json, Message, Options, Usage
-from ..records import Session
-from .asking import ask
-from .conversation import Conversation
-from .core import Engine
-from .job import Job, Parts
-from .prompting import variable_changes
-from .routing import Stream, route
+from ... import __version__, api, events
+from ...errors import BadRequest, ProviderError
+from ...messages import Json, Message, Options, Usage
+from ...records import Session
+from ..asking import ask
+from ..conversation import Conversation
+from ..core import Engine
+from ..job import Job, Parts
+from ..prompting import variable_changes
+from ..routing import Stream, route
 
 LEDGER = "inline"
 """What these requests' tokens are counted under. No session has this id, so none is listed."""

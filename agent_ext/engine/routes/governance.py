@@ -7,13 +7,13 @@ from typing import Annotated
 from msgspec import Meta
 from msgspec.structs import replace
 
-from .. import api
-from ..errors import BadRequest, NotFound
-from ..harness.policy import SCOPES
-from .commands import command, require_idle, table
-from .core import Engine
-from .job import Job
-from .routing import route
+from ... import api
+from ...errors import BadRequest, NotFound
+from ...harness.policy import SCOPES
+from ..commands import command, require_idle, table
+from ..core import Engine
+from ..job import Job
+from ..routing import route
 
 
 @route("GET", "workspaces")

@@ -1,18 +1,18 @@
 """`/compact` and `/merge`: the commands that put a summary in a conversation."""
 
-from ..errors import BadRequest, ConfigError, NotFound
-from ..harness.trimming import DEFAULT_WINDOW, room
-from ..messages import Json, Message
-from ..records import Turn
-from ..tokens import clip
-from ..wiki import Wiki, quoted
-from . import history
+from ...errors import BadRequest, ConfigError, NotFound
+from ...harness.trimming import DEFAULT_WINDOW, room
+from ...messages import Json, Message
+from ...records import Turn
+from ...tokens import clip
+from ...wiki import Wiki, quoted
+from .. import history
+from ..commands import Later, command, require_idle, table
+from ..conversation import in_view
+from ..job import Job
+from ..summarising import Branch, Summariser, earlier_summary, holds_data, numbered
+from ..window import NOTE, Window
 from .branches import branches_of
-from .commands import Later, command, require_idle, table
-from .conversation import in_view
-from .job import Job
-from .summarising import Branch, Summariser, earlier_summary, holds_data, numbered
-from .window import NOTE, Window
 
 MERGE = "Type `/merge` with a number that `/branches` shows, a turn's id, or a session's name or id."
 

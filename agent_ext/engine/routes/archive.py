@@ -8,17 +8,17 @@ from pathlib import Path
 
 import msgspec
 
-from .. import api
-from ..child import Overrun, in_child
-from ..errors import BadRequest
-from ..memory import DuckStore
-from ..messages import well_formed
-from .commands import Later, command, table
-from .core import Engine
-from .finding import NOTHING, archive, described, find, pages
-from .job import Job
-from .routing import route
-from .setup import Setup
+from ... import api
+from ...child import Overrun, in_child
+from ...errors import BadRequest
+from ...memory import DuckStore
+from ...messages import well_formed
+from ..commands import Later, command, table
+from ..core import Engine
+from ..finding import NOTHING, archive, described, find, pages
+from ..job import Job
+from ..routing import route
+from ..setup import Setup
 
 SHOWN_ROWS = 100
 _FILTER = re.compile(r"(?<!\S)(by|tool|days|limit):(\S+)")
@@ -74,7 +74,7 @@ async def query_memory(engine: Engine, body: api.MemorySql) -> api.Frame:
 
 
 async def _frame(setup: Setup, store: DuckStore, workspace: str, text: str) -> api.Frame:
-    from ..memory import views
+    from ...memory import views
 
     sql, everywhere = re.subn(r"^\s*--all\b", "", well_formed(text))
     limits = setup.settings.limits

@@ -6,20 +6,20 @@ from collections.abc import Mapping
 
 import msgspec
 
-from .. import config_files
-from ..errors import BadRequest, NotFound, Refused
-from ..events import Request
-from ..mcp_client import entries
-from ..mcp_client.entries import McpEntry, McpServers, NewMcpServers
-from ..mcp_client.names import prefix
-from ..messages import visible
-from .commands import Later, command, table
-from .core import Engine
-from .host import Host
-from .job import Job
-from .mcp_tools import servers_of
-from .routing import route
-from .setup import Setup
+from ... import config_files
+from ...errors import BadRequest, NotFound, Refused
+from ...events import Request
+from ...mcp_client import entries
+from ...mcp_client.entries import McpEntry, McpServers, NewMcpServers
+from ...mcp_client.names import prefix
+from ...messages import visible
+from ..commands import Later, command, table
+from ..core import Engine
+from ..host import Host
+from ..job import Job
+from ..mcp_tools import servers_of
+from ..routing import route
+from ..setup import Setup
 
 USAGE = (
     "Type `/mcp`, `/mcp tools NAME`, `/mcp add NAME COMMAND…`, `/mcp add NAME URL`, "

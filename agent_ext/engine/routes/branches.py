@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..api import Input, Name
-from ..errors import BadRequest, Conflict, NotFound
-from ..interfaces import Store
-from ..records import Entry, Record, Session, Turn, new_id
-from . import history
-from .commands import command, require_idle, table
-from .conversation import Conversation
-from .core import Engine
-from .job import Job
-from .routing import route
-from .uploads import Uploads
+from ...api import Input, Name
+from ...errors import BadRequest, Conflict, NotFound
+from ...interfaces import Store
+from ...records import Entry, Record, Session, Turn, new_id
+from .. import history
+from ..commands import command, require_idle, table
+from ..conversation import Conversation
+from ..core import Engine
+from ..job import Job
+from ..routing import route
+from ..uploads import Uploads
 
 EXCERPT = 200
 LISTED = 50

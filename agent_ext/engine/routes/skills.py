@@ -9,21 +9,21 @@ import yaml
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..api import Input, Name, Prompt
-from ..config_files import guidance_folder
-from ..errors import BadRequest, Conflict, NotFound
-from ..guidance import packs
-from ..guidance import skills as library
-from ..guidance.ledger import Proposal, Standing
-from ..markdown import fenced
-from ..messages import visible
-from ..workspace import Workspace
-from .commands import command, require_idle, table
-from .core import Engine
-from .guide import readable, visible_workspace
-from .job import Job
-from .routing import route
-from .setup import Setup
+from ...api import Input, Name, Prompt
+from ...config_files import guidance_folder
+from ...errors import BadRequest, Conflict, NotFound
+from ...guidance import packs
+from ...guidance import skills as library
+from ...guidance.ledger import Proposal, Standing
+from ...markdown import fenced
+from ...messages import visible
+from ...workspace import Workspace
+from ..commands import command, require_idle, table
+from ..core import Engine
+from ..guide import readable, visible_workspace
+from ..job import Job
+from ..routing import route
+from ..setup import Setup
 
 Verb = Literal["trust", "untrust", "accept", "reject", "archive", "restore"]
 WAYS = (

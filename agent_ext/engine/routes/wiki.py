@@ -6,20 +6,19 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from .. import api
-from ..errors import BadRequest, Conflict
-from ..records import Fact, PageKind, Session
-from ..wiki import Page, Wiki, graph
-from ..wiki.pages import FACT_CHARACTERS, TITLE_CHARACTERS, erased, one_line
-from ..wiki.recall import matching
-from . import condensing  # noqa: F401
-from .commands import command, table
-from .consolidating import Consolidated, consolidate
-from .conversation import Conversation
-from .core import Engine
-from .host import Place
-from .job import Job, Parts
-from .routing import route
+from ... import api
+from ...errors import BadRequest, Conflict
+from ...records import Fact, PageKind, Session
+from ...wiki import Page, Wiki, graph
+from ...wiki.pages import FACT_CHARACTERS, TITLE_CHARACTERS, erased, one_line
+from ...wiki.recall import matching
+from ..commands import command, table
+from ..consolidating import Consolidated, consolidate
+from ..conversation import Conversation
+from ..core import Engine
+from ..host import Place
+from ..job import Job, Parts
+from ..routing import route
 
 LEDGER = "wiki"
 """What tokens are counted under where no session asked. No session has this id."""

@@ -7,10 +7,10 @@ from typing import Any
 
 import msgspec
 
-from .. import __version__
-from ..events import AnyEvent
-from ..messages import Json
-from .routing import ROUTES, Problem, Route, Stream
+from ... import __version__
+from ...events import AnyEvent
+from ...messages import Json
+from ..routing import ROUTES, Problem, Route, Stream
 
 
 def document() -> Json:

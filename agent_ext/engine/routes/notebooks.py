@@ -4,15 +4,15 @@ import asyncio
 from contextlib import suppress
 from pathlib import Path
 
-from .. import api
-from ..errors import AgentError, BadRequest
-from ..notebooks import reviews
-from ..notebooks.document import Document
-from . import undo as undoing
-from .commands import command, require_idle
-from .core import Engine
-from .job import Job
-from .routing import route
+from ... import api
+from ...errors import AgentError, BadRequest
+from ...notebooks import reviews
+from ...notebooks.document import Document
+from .. import undo as undoing
+from ..commands import command, require_idle
+from ..core import Engine
+from ..job import Job
+from ..routing import route
 
 
 async def _document(engine: Engine, notebook: str) -> Document:

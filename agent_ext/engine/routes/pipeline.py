@@ -8,14 +8,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from ..api import Prompt
-from ..errors import BadRequest
-from ..markdown import fenced, inert
-from ..messages import Message
-from ..records import Call
-from ..tools.verify import NESTED, VERIFYING
-from .commands import command, require_idle
-from .job import Job
+from ...api import Prompt
+from ...errors import BadRequest
+from ...markdown import fenced, inert
+from ...messages import Message
+from ...records import Call
+from ...tools.verify import NESTED, VERIFYING
+from ..commands import command, require_idle
+from ..job import Job
 
 
 @command

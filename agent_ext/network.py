@@ -91,7 +91,7 @@ class Network:
         except (ImportError, ValueError, httpx.InvalidURL):
             raise ConfigError(
                 "The proxy can't be used. HTTPS_PROXY, HTTP_PROXY and ALL_PROXY take http://HOST:PORT, "
-                "or socks5://HOST:PORT after `pip install httpx[socks]`."
+                "or socks5://HOST:PORT after `pip install 'httpx[socks]'`."
             ) from None
         return tls, via
 

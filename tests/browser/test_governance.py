@@ -72,7 +72,7 @@ def test_a_lasting_approval_holds_until_revoked_and_a_destructive_call_is_marked
     expect(chat.approval).to_have_attribute("data-dangerous", "true")
     expect(chat.approval.get_by_role("button")).to_have_text(["Allow", "Decline"])
     chat.button("Decline").click()
-    chat.finished()
+    expect(chat.finished().locator(".agent-call-error")).to_have_text("Declined")
 
     chat.show("Permissions")
     audit = chat.root.get_by_role("list", name="Audit").get_by_role("listitem")

@@ -26,6 +26,13 @@ function gist(args: Call['arguments']): string {
   return text.trimStart().slice(0, 200).split('\n')[0];
 }
 
+/** A declined call's result is worded for the model. The user's own reason stays. */
+function forUser(text: string): string {
+  const reason = /^Not approved, so not done: (.*)/s.exec(text)?.[1];
+  if (reason === undefined) return text;
+  return reason.startsWith('The user said no.') ? 'Declined' : `Declined: ${reason}`;
+}
+
 function Arguments({ values }: { values: Call['arguments'] }) {
   return (
     <>
@@ -59,7 +66,7 @@ export function CallCard({ call, children }: { call: Call; children: ComponentCh
   const { name, state, details = {}, fraction } = call;
   const running = state === 'running';
   const { text, images } = details.withheld ?? call;
-  const output = () => terminal(text).trimEnd();
+  const output = () => terminal(state === 'failed' ? forUser(text) : text).trimEnd();
   const summary = (
     <>
       <span class="agent-call-name">{name}</span>

@@ -42,39 +42,76 @@ class Clipped:
 
 
 class Outputs:
+    """An output keeps its `transient`. An update of another cell's display stays an `update_display_data`."""
+
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._displays: dict[str, list[Json]] = {}
+        self._updates: dict[str, Json] = {}
         self._clear_next = False
+        self.cleared = False
+
+    def _clear(self) -> None:
+        self._items.clear()
+        self._clear_next, self.cleared = False, True
 
     def add(self, kind: str, content: Json) -> None:
-        display_id = (content.get("transient") or {}).get("display_id", "")
+        output = {"output_type": kind} | content
+        if id := display_id(output):
+            for earlier in self._displays.get(id, []):
+                earlier |= shown_by(output)
+            if id not in self._displays:
+                self._updates[id] = output
         if kind == "clear_output":
             self._clear_next = True
             if not content.get("wait"):
-                self._items.clear()
-        elif kind == "update_display_data":
-            for output in self._displays.get(display_id, []):
-                output["data"] = content["data"]
+                self._clear()
         elif kind in ("stream", "display_data", "execute_result", "error"):
             if self._clear_next:
-                self._items.clear()
-                self._clear_next = False
-            output = {"output_type": kind} | {k: v for k, v in content.items() if k != "transient"}
+                self._clear()
             if kind == "stream":
                 if not self._items or self._items[-1].get("name") != content["name"]:
                     self._items.append(output | {"text": Clipped()})
                 self._items[-1]["text"].add(content["text"])
             else:
                 self._items.append(output)
-            if display_id:
-                self._displays.setdefault(display_id, []).append(output)
+            if id:
+                self._displays.setdefault(id, []).append(output)
+                self._updates.pop(id, None)
             if len(self._items) > MAX_OUTPUTS:
                 gap = {"output_type": "stream", "name": "stderr", "text": "[some outputs were dropped]\n"}
                 self._items[MAX_OUTPUTS // 2 : MAX_OUTPUTS // 2 + 2] = [gap]
 
     def snapshot(self) -> list[Json]:
-        return [item | {"text": str(item["text"])} if "text" in item else dict(item) for item in self._items]
+        items = [*self._updates.values(), *self._items]
+        return [item | {"text": str(item["text"])} if "text" in item else dict(item) for item in items]
+
+
+def display_id(output: Json) -> str:
+    return str((output.get("transient") or {}).get("display_id") or "")
+
+
+def shown_by(output: Json) -> Json:
+    """What a display takes over from a later output with its id."""
+    return {"data": output.get("data", {}), "metadata": output.get("metadata", {})}
+
+
+def _overwritten(typed: str) -> str:
+    line, column = "", 0
+    for run in typed.split("\b"):
+        if column:
+            line, column = line[: column - 1] + line[column + 1 :], column - 1
+        first, *redrawn = run.split("\r")
+        line = line[:column] + first + line[column + len(first) :]
+        for state in redrawn:
+            line = state + line[len(state) :]
+        column = len(redrawn[-1]) if redrawn else column + len(first)
+    return line
+
+
+def settled(text: str) -> str:
+    """A stream as JupyterLab saves it, with its carriage returns and backspaces carried out."""
+    return "\n".join(map(_overwritten, text.split("\n"))) if "\r" in text or "\b" in text else text
 
 
 def plain(text: str) -> str:

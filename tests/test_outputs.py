@@ -3,7 +3,7 @@ from itertools import pairwise
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agent_ext.outputs import MAX_STREAM, Outputs, told
+from agent_ext.outputs import MAX_STREAM, Outputs, settled, told
 
 
 @given(st.lists(st.tuples(st.sampled_from(["stdout", "stderr"]), st.text("ab\n", min_size=1))))
@@ -14,6 +14,12 @@ def test_streams_merge_and_lose_nothing(writes):
     merged = outputs.snapshot()
     assert "".join(output["text"] for output in merged) == "".join(text for _, text in writes)
     assert all(a["name"] != b["name"] for a, b in pairwise(merged))
+
+
+@given(st.text("ab\r\b\n"))
+def test_a_settled_stream_has_its_lines_and_nothing_left_to_carry_out(text):
+    result = settled(text)
+    assert result.count("\n") == text.count("\n") and not {"\r", "\b"} & set(result)
 
 
 def test_endless_output_keeps_its_beginning_and_end():

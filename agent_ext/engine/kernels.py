@@ -6,7 +6,7 @@ import functools
 import json
 import subprocess
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from queue import Empty
 from typing import Any
@@ -19,11 +19,12 @@ from ..errors import ToolError
 from ..events import Answer, Request
 from ..interfaces import OnOutput, OnStart
 from ..messages import Json, visible
-from ..outputs import Outputs
 from ..secrets import Secrets
+from .output_widgets import Capturing
 
 BRIEF_WAIT = 0.25
 INSPECT_WAIT = 10.0
+REPLY_WAIT = 2.0
 POLL = 0.2
 RESTART_POLLS = 50
 GONE = "The kernel died or was restarted, and its variables are gone. Try again once it is back."
@@ -41,6 +42,12 @@ if not hasattr(shell.ask_exit, "guards"):
 """
 
 _cleanups: set[asyncio.Task[Any]] = set()
+
+
+def _unseen(client: Any, code: str) -> str:
+    """Sends Python that leaves no output, count or name behind."""
+    hidden = f"__import__('builtins').exec({code!r}, {{}})"
+    return str(client.execute(hidden, silent=True, stop_on_error=False))
 
 
 def _found(summary: str) -> str:
@@ -139,7 +146,7 @@ class ClientKernel:
                 except ToolError:
                     continue
                 if info["content"].get("implementation") == "ipython":
-                    client.execute(f"__import__('builtins').exec({_NO_EXIT!r}, {{}})", silent=True)
+                    _unseen(client, _NO_EXIT)
                 yield client, life
                 return
         raise ToolError(GONE)
@@ -163,8 +170,7 @@ class ClientKernel:
     async def _execute(
         self, code: str, show: OnOutput, on_start: OnStart | None, stop: asyncio.Event
     ) -> list[Json]:
-        outputs, loop = Outputs(), asyncio.get_running_loop()
-        running = asyncio.Event()
+        loop, running = asyncio.get_running_loop(), asyncio.Event()
         timer: asyncio.TimerHandle | None = None
 
         def flush() -> None:
@@ -185,6 +191,7 @@ class ClientKernel:
         try:
             async with self._idle() as (client, life):
                 request = client.execute(code, allow_stdin=False, stop_on_error=False)
+                outputs = Capturing(request)
                 while True:
                     message = await self._receive(client.iopub_channel, request, life)
                     kind, content = message["msg_type"], message["content"]
@@ -196,6 +203,8 @@ class ClientKernel:
                         break
                     outputs.add(kind, content)
                     timer = timer or loop.call_later(0.1, flush)
+                watcher.cancel()
+                await self._conclude(client, request, life, outputs)
         finally:
             watcher.cancel()
             if timer:
@@ -203,6 +212,17 @@ class ClientKernel:
         if not running.is_set():
             raise ToolError("The kernel skipped this code, as a cell before it failed. Try again.")
         return outputs.snapshot()
+
+    async def _conclude(self, client: Any, request: str, life: object, outputs: Capturing) -> None:
+        """The answer to `name?` comes in the reply. The filling may have to queue behind the user's cells."""
+        with suppress(TimeoutError, ToolError):
+            async with asyncio.timeout(REPLY_WAIT):
+                reply = await self._receive(client.shell_channel, request, life)
+                for payload in reply["content"].get("payload") or []:
+                    if payload.get("source") == "page":
+                        outputs.add("display_data", {"data": payload["data"], "metadata": {}})
+                if self.language == "python" and (filling := outputs.filling()):
+                    await self._receive(client.shell_channel, _unseen(client, filling), life)
 
     async def _introspect(self, function: str, *arguments: str, wait: float) -> Any:
         if self.language != "python":

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..messages import Json
+from ..outputs import settled
 from ..records import Change
 from .cells import Batch, Cell, Notebook, Op
 
@@ -60,8 +61,9 @@ def outputs_json(outputs: list[Json], count: int | None) -> str:
     valid = [
         {"output_type": kind} | {key: output.get(key) or blank for key, blank in _FIELDS[kind].items()}
         for output in outputs
-        if (kind := output.get("output_type", "")) in _FIELDS
+        if (kind := output.get("output_type", "")) in _FIELDS and "widget" not in output
     ]
+    valid = [output | {"text": settled(output["text"])} if "text" in output else output for output in valid]
     cell = {"outputs": valid, "execution_count": count, "metadata": {"trusted": True}}
     return msgspec.json.encode(cell).decode()
 

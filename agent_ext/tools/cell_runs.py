@@ -15,7 +15,7 @@ from ..notebooks.cells import Cell
 from ..notebooks.document import Document
 from ..notebooks.draft import Draft, Step, outputs_json
 from ..notebooks.pending import Pointer
-from ..outputs import told
+from ..outputs import display_id, shown_by, told
 from ..tooling import Context
 from .kernel import execute
 
@@ -41,11 +41,28 @@ class _Showing:
         self._in_tab = False
         self._former_counts: dict[str, int | None] = {}
         """Of each cell whose former outputs have been recorded."""
+        self._given_counts: dict[str, int] = {}
         self._to_review: list[Pointer] = []
 
     def update(self, id: str, **fields: object) -> None:
         self.runs[id] = replace(self.runs[id], **fields)
         self._changed.set()
+
+    def output(self, id: str, outputs: list[Json]) -> None:
+        """A cell may update the displays of those that ran before it."""
+        self.update(id, outputs=outputs)
+        latest = {key: shown_by(output) for output in outputs if (key := display_id(output))}
+        for other, run in self.runs.items() if latest else ():
+            updated = [output | latest.get(display_id(output), {}) for output in run.outputs or []]
+            if run.outputs and updated != run.outputs:
+                self.update(other, outputs=updated)
+
+    def _overtaken(self, cell: Cell, run: _Run) -> bool:
+        """Whether the user has run the cell since, or queued it."""
+        if cell.id not in self._given_counts:
+            return False
+        ours = (run.count, self._given_counts[cell.id], self._former_counts.get(cell.id))
+        return cell.running if cell.count is None else cell.count not in ours
 
     def _plan(self, runs: dict[str, _Run], draft: Draft) -> None:
         in_file = bool(draft.notebook.version)
@@ -54,6 +71,9 @@ class _Showing:
             # A tab that was closed took its unsaved outputs with it, or saved only some.
             lost = in_file and (self._in_tab or cell.count == self._former_counts.get(cell.id))
             if self._shown.get(cell.id) is run and not lost:
+                continue
+            if self._overtaken(cell, run):
+                draft.write(cell, cell.source, cell.mark)  # So that the other cells are still saved.
                 continue
             if run.outputs is None:
                 if not in_file:
@@ -79,6 +99,7 @@ class _Showing:
         runs = dict(self.runs)
         draft = await self._document.change(partial(self._plan, runs), self._record, save=save)
         self._shown, self._in_tab = runs, not draft.notebook.version
+        self._given_counts |= {id: run.count for id, run in runs.items() if run.count}
 
     async def stream(self) -> None:
         while True:
@@ -129,10 +150,10 @@ async def run_in_order(context: Context, document: Document, approved: list[Cell
                 context,
                 kernel,
                 cell.source,
-                lambda outputs: update(outputs=outputs),
+                partial(showing.output, cell.id),
                 lambda count: update(outputs=[], count=count),
             )
-            update(outputs=outputs)
+            showing.output(cell.id, outputs)
         finally:
             update(running=False)
         result = told(outputs)

@@ -5,6 +5,8 @@ import type { Notebook } from '@jupyterlab/notebook';
 import { JSONExt, type PartialJSONObject } from '@lumino/coreutils';
 
 const MARK = 'agent';
+/** Lab copies a stream's whole text for each backspace. */
+const REDRAWN_CHARACTERS = 500;
 
 interface Op {
   do: 'insert' | 'delete' | 'move' | 'write' | 'show';
@@ -62,28 +64,38 @@ export function read(notebook: Notebook, whole: string[]) {
   };
 }
 
-/** The text by which a stream has grown, if that is all that has changed. */
-function growth(was: IOutput, now?: IOutput): string {
-  const grown = was.output_type === 'stream' && was.name === now?.name && typeof now?.text === 'string';
-  const [before, after] = [String(was.text), String(now?.text)];
-  return grown && after.startsWith(before) ? after.slice(before.length) : '';
+type Area = ICodeCellModel['outputs'];
+
+/** Changes one output and leaves the others alone, if Lab can: it doubles a stream that is replaced. */
+function amend(area: Area, at: number, was: IOutput, now?: IOutput): boolean {
+  if (!now || was.output_type !== now.output_type) return false;
+  if (JSONExt.deepEqual(was, now)) return true;
+  if (now.output_type !== 'stream') {
+    area.set(at, now);
+    return true;
+  }
+  if (at < area.length - 1 || was.name !== now.name) return false;
+  const [before, after] = [String(was.text), String(now.text)];
+  const kept = after.startsWith(before) ? before : before.slice(0, before.lastIndexOf('\n') + 1);
+  const erased = before.length - kept.length;
+  if (!after.startsWith(kept) || erased > REDRAWN_CHARACTERS) return false;
+  // Apart, or Lab would keep the half that two emoji share, and save neither.
+  area.add({ ...now, text: '\b'.repeat(erased) });
+  area.add({ ...now, text: after.slice(kept.length) });
+  return true;
 }
 
-/** Only by clearing and adding, as a kernel does: Lab doubles a stream that is replaced in the shared model. */
-function setOutputs(area: ICodeCellModel['outputs'], outputs: IOutput[]): void {
-  const shown = area.toJSON();
-  const differs = shown.findIndex((output, at) => !JSONExt.deepEqual(output, outputs[at] ?? null));
-  const text = differs >= 0 && differs === shown.length - 1 && growth(shown[differs], outputs[differs]);
-  if (text) area.add({ ...outputs[differs], text });
-  else if (differs >= 0) area.clear();
-  for (const output of outputs.slice(text || differs < 0 ? shown.length : 0)) area.add(output);
+/** What hasn't changed isn't drawn again, which would run its scripts again and reset its plots. */
+function setOutputs(area: Area, outputs: IOutput[]): void {
+  if (!area.toJSON().every((was, at) => amend(area, at, was, outputs[at]))) area.clear();
+  for (const output of outputs.slice(area.length)) area.add(output);
 }
 
 function show(cell: ICodeCellModel, from: ICodeCell | undefined, running: boolean): void {
   if (from) {
     const trusted = from.metadata.trusted === true;
     // Trust changes only while the cell is empty, so that no output is ever rendered with another's.
-    if (trusted !== cell.trusted) cell.outputs.clear();
+    if (trusted !== cell.trusted || from.execution_count !== cell.executionCount) cell.outputs.clear();
     cell.trusted = trusted;
     if (!trusted) cell.deleteMetadata('trusted');
     setOutputs(cell.outputs, from.outputs);

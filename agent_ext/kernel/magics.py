@@ -64,13 +64,14 @@ class Magic:
             raise BadRequest("The message is empty. Write it after the options, or on the lines below them.")
         if not options.get("to", "name").isidentifier() or keyword.iskeyword(options.get("to", "")):
             raise BadRequest(f"--to needs a variable's name, not `{options['to']}`.")
+        name = options.get("session", "")
         if text == "/chat":
             from IPython.display import display
 
             from .. import ChatPanel
 
-            return display(ChatPanel())
-        link, name = connection.current(), options.get("session", "")
+            return display(ChatPanel(name))
+        link = connection.current()
         if text.lower().split(maxsplit=1)[:1] == ["/sql"] and (frames.library() or "to" in options):
             return self._query(link, name, text.lstrip()[4:], options.get("to"))
         self._output, schema = self._output_type(options.get("output"))

@@ -66,7 +66,7 @@ def test_a_named_widget_with_no_server_attaches_and_downloads(lab, server, model
     model.script(
         "Named", Reply(calls=[("write_file", {"path": "out.txt", "content": "é"})]), "Written", "Read"
     )
-    cells = ("%%agent --session report\nBegin", "from agent_ext import ChatPanel\nChatPanel('report')")
+    cells = ("%%agent --session report\nBegin", "%agent --session report /chat")
     notebook = lab.open_notebook(folder / "w.ipynb", WITHOUT_SERVER, *cells)
     lab.command("notebook:run-all-cells")
     chat = Chat(notebook)

@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 from pathlib import Path
 
@@ -18,6 +19,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     """nbval's kernels take no fixtures, and must not find the developer's own model or memory either."""
+    # A shell's background job ignores interrupts, and so would every process that the tests start.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The shared engine's upkeep may still be writing there.
     home = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     config.add_cleanup(home.cleanup)

@@ -39,6 +39,9 @@ class Canned:
         for piece in pieces(self.data, self.size):
             yield piece
 
+    async def give_way(self):
+        pass
+
     @asynccontextmanager
     async def request(self, *_):
         yield Response(

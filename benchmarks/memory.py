@@ -89,7 +89,8 @@ async def fill(engine, folder, language, messages):
         await store_session(engine, folder, [language.text(20) for _ in range(100)])
         for _ in range(messages // 100)
     ]
-    await engine.store.recall.catch_up()
+    while not await engine.store.recall.catch_up():
+        pass  # The engine's upkeep is at it.
     print(f"made, stored and indexed {messages:,} messages in {time.perf_counter() - began:.0f} s")
     return sessions
 

@@ -59,7 +59,7 @@ def test_the_magic_gets_an_answer(ollama, shared_server, api):
     provider = {"name": "real", "api": api, "base_url": ollama, "models": [{"id": "small", "temperature": 0}]}
     shared_server.configure(None, model="real/small", providers=[provider])
     with shared_server.open(f"{api}.ipynb") as notebook:
-        cell = notebook.run("%%agent --scope ask\nWhat is the capital of France?")
+        cell = notebook.run("%%agent --fresh --scope ask\nWhat is the capital of France?")
         assert cell.status == "ok", cell.error
         assert "Paris" in cell.markdown
         assert "This session: 0 tokens" not in notebook.run("%agent /usage").markdown

@@ -47,7 +47,8 @@ class ChatPanel(anywidget.AnyWidget):
                 self._uploads.setdefault(request["upload"], []).extend(buffers)
                 self.send({"id": request["id"]})
             case action:
-                self._following |= {request["id"]} if action == "follow" else set()
+                if action == "follow":
+                    self._following.add(request["id"])
                 # The kernel must stay free: the engine sends it the agent's code.
                 threading.Thread(target=self._reply, args=(request,), daemon=True).start()
 

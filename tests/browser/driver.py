@@ -185,6 +185,8 @@ class Lab:
         self.page.wait_for_function("window.jupyterapp")
         self.page.evaluate("jupyterapp.restored.then(() => {})")
         expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+        # Lab opens its launcher later still, and that takes the focus from whatever is being typed in.
+        self.page.wait_for_function("jupyterapp.shell.currentWidget")
 
     def reload(self):
         self.page.reload()

@@ -44,6 +44,34 @@ def test_sessions_are_searched_renamed_and_deleted(chat, server, model):
     expect(chat.turns).to_have_count(0)
 
 
+def test_leaving_a_rename_puts_the_focus_where_the_user_meant(lab, chat, model, folder):
+    model.script("Fine")
+    editor = lab.open_notebook(folder / "a.ipynb", kernel=False).locator(".cm-content")
+    chat.ask("About voles")
+    chat.button("Sessions").click()
+    row, search = chat.root.get_by_role("listitem").first, chat.root.get_by_role("searchbox")
+
+    def rename(typed):
+        row.hover()
+        row.get_by_label("Rename").click()
+        chat.page.keyboard.type(typed)
+
+    rename("")
+    editor.evaluate("element => element.focus()")  # As Lab does. Playwright's own `focus` asks twice.
+    chat.page.keyboard.type("x = 1")
+    assert lab.sources() == ["x = 1"]
+
+    rename("Not this")
+    chat.page.keyboard.press("Escape")
+    expect(search).to_be_focused()
+    expect(row).to_contain_text("About voles")
+
+    rename("Voles")
+    editor.click()
+    expect(row).to_contain_text("Voles")
+    expect(editor).to_be_focused()
+
+
 def test_a_magics_session_is_continued_and_the_panel_catches_up_with_it(chat, model, notebook):
     model.script("First answer", "Second answer", "Third answer")
     assert notebook.run("%agent Begun by a magic").status == "ok"

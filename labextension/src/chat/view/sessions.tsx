@@ -1,5 +1,5 @@
 import { mdiDeleteOutline, mdiPencilOutline } from '@mdi/js';
-import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import { useLayoutEffect, useState } from 'preact/hooks';
 import type { Session } from '../api';
 import { onKeys } from '../keys';
 import { Confirm, IconButton, Problem } from './controls';
@@ -9,31 +9,36 @@ import { useAnswer, useConversation, useFocus } from './hooks';
 /** Empty where nothing has been said yet. */
 const titleOf = (session: Session) => session.title || session.name;
 
-function Rename({ title, onEnd }: { title: string; onEnd(title?: string): void }) {
+interface RenameProps {
+  title: string;
+  onEnd(title: string): void;
+  leave(): void;
+}
+
+/** It ends when it loses the focus, whether to a key or to wherever the user clicked. */
+function Rename({ title, onEnd, leave }: RenameProps) {
   const input = useFocus<HTMLInputElement>();
   useLayoutEffect(() => input.current!.select(), []);
-  const ended = useRef(false);
-  function end(title?: string) {
-    // Ending moves the focus, and that blur must not end it again.
-    if (!ended.current) {
-      ended.current = true;
-      onEnd(title);
-    }
-  }
-  const save = () => end(input.current?.value.trim());
   return (
     <input
       ref={input}
       class="agent-field"
       aria-label="Title"
       defaultValue={title}
-      onBlur={save}
-      onKeyDown={onKeys({ Enter: save, Escape: () => end() })}
+      onBlur={event => onEnd(event.currentTarget.value.trim())}
+      onKeyDown={onKeys({ Enter: leave, Escape: () => ((input.current!.value = title), leave()) })}
     />
   );
 }
 
-function Row({ session, onEdited }: { session: Session; onEdited(): void }) {
+interface RowProps {
+  session: Session;
+  onEdited(): void;
+  /** Moves the focus out of the row, whose controls are about to go. */
+  leave(): void;
+}
+
+function Row({ session, onEdited, leave }: RowProps) {
   const conversation = useConversation();
   const { client } = conversation.host;
   const [mode, setMode] = useState<'rename' | 'delete'>();
@@ -43,7 +48,7 @@ function Row({ session, onEdited }: { session: Session; onEdited(): void }) {
   const folder = session.workspace.split(/[/\\]/).at(-1)!.replace(id, '');
   const current = id === conversation.state.sessionId;
 
-  async function renamed(next?: string) {
+  async function renamed(next: string) {
     if (next && next !== title) {
       await (current
         ? conversation.choose({ title: next })
@@ -53,6 +58,7 @@ function Row({ session, onEdited }: { session: Session; onEdited(): void }) {
     onEdited();
   }
   async function deleted(confirmed: boolean) {
+    leave();
     if (
       confirmed &&
       (await conversation.attempt(() => client.call('DELETE sessions/{id}', { id }))) &&
@@ -65,7 +71,7 @@ function Row({ session, onEdited }: { session: Session; onEdited(): void }) {
 
   return (
     <li class="agent-session" aria-current={current}>
-      {mode === 'rename' && <Rename title={title} onEnd={renamed} />}
+      {mode === 'rename' && <Rename title={title} onEnd={renamed} leave={leave} />}
       {mode === 'delete' && (
         <Confirm action="Delete" onEnd={deleted}>
           Delete “{title}” for good?
@@ -100,15 +106,8 @@ export default function Sessions() {
     query ? 100 : 0,
   );
   const sessions = value?.sessions.filter(titleOf);
-  function onEdited() {
-    setEdits(edits => edits + 1);
-    if (
-      document.activeElement === document.body ||
-      search.current?.parentElement?.querySelector('li :focus')
-    ) {
-      search.current?.focus();
-    }
-  }
+  const onEdited = () => setEdits(edits => edits + 1);
+  const leave = () => search.current!.focus();
   return (
     <div class="agent-sessions">
       <input
@@ -125,7 +124,7 @@ export default function Sessions() {
       )}
       <ul aria-label="Sessions">
         {sessions?.map(session => (
-          <Row key={session.id} session={session} onEdited={onEdited} />
+          <Row key={session.id} session={session} onEdited={onEdited} leave={leave} />
         ))}
       </ul>
     </div>

@@ -4,13 +4,21 @@ The table is 2 MB of Python: loading it takes 30 MB for good, and compiling it h
 """
 
 import json
+import os
 import sys
 from datetime import UTC, datetime
+from importlib.util import find_spec
 from typing import Any
 
 SLOT_SECONDS = 1800
 """Some prices follow the time of day, so they are given for each half hour."""
 DAY_SECONDS = 86_400
+
+
+def written() -> float:
+    """Changes when the table is upgraded."""
+    spec = find_spec("genai_prices")
+    return os.stat((spec and spec.origin) or "genai_prices").st_ctime
 
 
 def _tiers(price: Any) -> list[tuple[int, float]]:

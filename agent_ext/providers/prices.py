@@ -6,11 +6,15 @@ import subprocess
 import sys
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from functools import lru_cache
+from pathlib import Path
 
 import msgspec
+from jupyter_core.paths import jupyter_runtime_dir
 
-from ..messages import Usage
+from ..disk import write_atomically
+from ..messages import Usage, digest
 from . import codec, price_table
 from .endpoints import Target
 
@@ -24,8 +28,23 @@ class Entry(msgspec.Struct, frozen=True):
     """For each half hour and each kind of token: past how many input tokens which rate applies."""
 
 
+class _Kept(msgspec.Struct, frozen=True):
+    """A lookup on disk, which spares the day's other processes a tenth of a second."""
+
+    day: int
+    table: float
+    """When the table's file was written."""
+    entry: Entry | None
+
+
 def _look_up(provider: str, model: str, day: int) -> Entry | None:
+    file = Path(jupyter_runtime_dir(), "agent-prices", digest(codec.encode([provider, model])))
     try:
+        table = price_table.written()
+        with suppress(OSError, ValueError):
+            kept = msgspec.json.decode(file.read_bytes(), type=_Kept)
+            if (kept.day, kept.table) == (day, table):
+                return kept.entry
         # Without -P, this package's modules would shadow others of the same name.
         command = [sys.executable, "-P", price_table.__file__]
         asked = codec.encode([provider, model, day])
@@ -34,6 +53,8 @@ def _look_up(provider: str, model: str, day: int) -> Entry | None:
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         logging.getLogger(__name__).warning("Costs are unknown, as the price table failed: %s", error)
         return None
+    with suppress(OSError):
+        write_atomically(file, msgspec.json.encode(_Kept(day, table, entry)))
     return entry
 
 

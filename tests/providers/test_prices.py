@@ -43,3 +43,23 @@ async def test_a_price_in_the_settings_wins(talk, server):
     server.script(Reply("ok", usage=(1_000_000, 2_000_000, 500_000)))
     chat = talk(models=[{"id": "m", "price": {"input": 2, "output": 10, "cached": 0}}])
     assert (await chat.say()).usage.cost == 21
+
+
+def test_a_lookup_is_kept_for_the_day_and_for_that_table(home, monkeypatch):
+    def window(day):
+        return prices._look_up("openai", "gpt-5", day).context_window
+
+    def falsify():
+        [file] = (home / "jupyter_runtime_dir" / "agent-prices").iterdir()
+        file.write_text(file.read_text().replace(str(real), "123"))
+        return file
+
+    real = window(20_820)
+    falsify()
+    assert window(20_820) == 123
+    assert window(20_821) == real
+    falsify()
+    monkeypatch.setattr(price_table, "written", lambda: 0.0)
+    assert window(20_821) == real
+    falsify().write_text("{")
+    assert window(20_821) == real

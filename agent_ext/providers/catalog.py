@@ -87,6 +87,11 @@ class Catalog:
         self._models.setdefault(target.name, replace(model, notice=always))
         return model
 
+    async def prepare(self, name: str | None, workspace: Path) -> None:
+        """Load what a request to the model needs. The model is not called."""
+        if isinstance(provider := (await self.model(name, workspace)).provider, RemoteProvider):
+            await self._connections.prepare(provider.target.endpoint)
+
     def _maker(self, name: str) -> MakeProvider | None:
         provider = name.partition("/")[0]
         return None if provider in self._endpoints else self._plugged().get(provider)

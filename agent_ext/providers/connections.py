@@ -101,6 +101,9 @@ class Connections:
         async with self._giving_way:
             await asyncio.sleep(0)
 
+    async def prepare(self, endpoint: Endpoint) -> None:
+        await asyncio.to_thread(self._network.way, endpoint.base_url)
+
     @asynccontextmanager
     async def request(
         self,

@@ -39,6 +39,15 @@ def test_a_session_is_created_read_renamed_found_and_deleted(server, model, sess
     assert server.request("GET", session).status_code == 404
 
 
+def test_preparing_for_a_message_makes_the_memory_and_neither_calls_a_model_nor_begins_a_session(
+    server, model, tmp_path
+):
+    server.configure(model.url, data_dir=str(tmp_path))
+    server.api("POST", "prepare")
+    assert (tmp_path / "memory.duckdb").exists()
+    assert not model.paths and server.api("GET", "sessions")["sessions"] == []
+
+
 def test_a_run_outlives_its_connection_and_resumes_from_the_last_event(server, model, session):
     release = threading.Event()
     model.script(Reply(["one ", release, "two"]))

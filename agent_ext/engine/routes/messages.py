@@ -1,5 +1,7 @@
 """Sending a message with its attachments, and following, answering and stopping its run."""
 
+import asyncio
+
 from msgspec.structs import replace
 
 from ... import api, events
@@ -24,6 +26,14 @@ async def chat(engine: Engine, id: str, body: api.Prompt, stream: bool = False) 
 async def start_run(engine: Engine, id: str, body: api.Prompt) -> api.Started:
     """Send a message, and return at once. A message sent mid-run steers that run."""
     return api.Started((await engine.start(id, body)).id)
+
+
+@route("POST", "prepare")
+async def prepare(engine: Engine, workspace: api.Name | None = None, model: api.Name | None = None) -> None:
+    """Do what a first message would wait for, while it is typed: open the memory, and find the model."""
+    setup = await engine.ready()
+    root = setup.workspaces.find(workspace)
+    await asyncio.gather(engine.store.facts(str(root)), setup.catalog.prepare(model, root))
 
 
 @route("GET", "uploads")

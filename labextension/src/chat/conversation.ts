@@ -155,6 +155,13 @@ export class Conversation {
     if (asked === this.locations) this.update({ workplace });
   }
 
+  /** The user has begun to type. If this fails, so will the message, and say why. */
+  prepare(): void {
+    const { sessionId, workplace, settings } = this.state;
+    const given = { workspace: workplace?.path || undefined, model: settings.model };
+    if (!sessionId) this.host.client.call('POST prepare', given).catch(() => {});
+  }
+
   async setUp(setup: api.ProviderSetup): Promise<void> {
     this.update({ providers: await this.host.client.call('POST providers', { body: setup }), problem: '' });
     this.setUps++;

@@ -22,6 +22,7 @@ export function Composer({ state, onSetUp }: { state: State; onSetUp(): void }) 
 
   function read() {
     const { value, selectionStart } = input.current;
+    if (draft.empty && value.trim()) conversation.prepare();
     setDraft({ empty: !value.trim(), beforeCaret: value.slice(0, selectionStart) });
     setIndex(0);
   }

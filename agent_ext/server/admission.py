@@ -36,6 +36,15 @@ class Receiver(Guarded, APIHandler):
         self.gone = asyncio.Event()
         super().__init__(*args, **kwargs)
 
+    async def prepare(self) -> None:  # type: ignore[override]
+        await super().prepare()
+        if self.current_user:
+            self.room = await self.body_limit()
+
+    async def body_limit(self) -> int:
+        """For someone who is logged in. Of anyone else's body nothing is kept."""
+        raise NotImplementedError
+
     def data_received(self, chunk: bytes) -> None:
         self.received += len(chunk)
         self._chunks.append(chunk)

@@ -70,11 +70,12 @@ class Endpoint:
 class McpHandler(Receiver):
     """Streamable HTTP: each request goes to the SDK as an ASGI call."""
 
-    room = MAX_REQUEST
-
     def initialize(self, endpoint: Endpoint) -> None:
         self._endpoint = endpoint
         self._type = "application/json"
+
+    async def body_limit(self) -> int:
+        return MAX_REQUEST
 
     def write_error(self, status_code: int, **kwargs: Any) -> None:
         """Clients show the message only of a JSON-RPC error."""

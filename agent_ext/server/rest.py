@@ -30,14 +30,13 @@ class RestHandler(Receiver):
         self._engine = engine
         self._path = self.request.path[len(self.base_url) :].partition(PREFIX)[2].rstrip("/")
 
-    async def prepare(self) -> None:  # type: ignore[override]
-        await super().prepare()
-        if self.current_user:
-            engine = await self._engine()
-            from ..engine.routing import find
+    async def body_limit(self) -> int:
+        engine = await self._engine()
+        from ..engine.routing import find
 
-            with suppress(AgentError):  # `get` says it, once the body has come.
-                self.room = find(self.request.method or "", self._path).limit(engine).most
+        with suppress(AgentError):  # `get` says it, once the body has come.
+            return find(self.request.method or "", self._path).limit(engine).most
+        return 0
 
     @web.authenticated
     async def get(self) -> None:

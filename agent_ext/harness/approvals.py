@@ -23,7 +23,9 @@ DECLINED = "The user said no. Don't try it another way; ask what they would pref
 
 
 class Declined(Refused):
-    pass
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"Not approved, so not done: {reason or DECLINED}")
+        self.reason = reason
 
 
 class Precedents(Protocol):
@@ -135,7 +137,7 @@ class Approvals:
                 )
             )
             if answer.decision == "deny":
-                raise Declined(f"Not approved, so not done: {answer.text or DECLINED}")
+                raise Declined(answer.text)
             if changed:
                 self._unseen.clear()
             if answer.decision == "session" and grants:

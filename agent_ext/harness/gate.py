@@ -166,5 +166,6 @@ class Gate:
 def _failure(error: BaseException) -> ToolResult:
     kind = type(error).__name__
     if isinstance(error, AgentError):
-        return ToolResult(str(error), is_error=True)
+        details = {"declined": error.reason} if isinstance(error, Declined) else {}
+        return ToolResult(str(error), is_error=True, details=details)
     return ToolResult(f"{kind}: {error}", is_error=True, outline=f"It raised {kind}.")

@@ -19,5 +19,7 @@ export interface Details {
   attachments?: Attachment[];
   /** In privacy mode: the result, of which the model got only an outline. */
   withheld?: { text: string; images: Image[] };
+  /** The call wasn't approved. This is the reason that was given, if any. */
+  declined?: string;
   replayed?: { date: string; model: string };
 }

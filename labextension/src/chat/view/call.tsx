@@ -26,13 +26,6 @@ function gist(args: Call['arguments']): string {
   return text.trimStart().slice(0, 200).split('\n')[0];
 }
 
-/** A declined call's result is worded for the model. The user's own reason stays. */
-function forUser(text: string): string {
-  const reason = /^Not approved, so not done: (.*)/s.exec(text)?.[1];
-  if (reason === undefined) return text;
-  return reason.startsWith('The user said no.') ? 'Declined' : `Declined: ${reason}`;
-}
-
 function Arguments({ values }: { values: Call['arguments'] }) {
   return (
     <>
@@ -66,7 +59,10 @@ export function CallCard({ call, children }: { call: Call; children: ComponentCh
   const { name, state, details = {}, fraction } = call;
   const running = state === 'running';
   const { text, images } = details.withheld ?? call;
-  const output = () => terminal(state === 'failed' ? forUser(text) : text).trimEnd();
+  // A declined call's result is worded for the model.
+  const declined =
+    details.declined !== undefined && ['Declined', details.declined].filter(Boolean).join(': ');
+  const output = () => terminal(declined || text).trimEnd();
   const summary = (
     <>
       <span class="agent-call-name">{name}</span>

@@ -19,6 +19,7 @@ from ..interfaces import Kernel, Model, Trimmer
 from ..notebooks.cells import Notebook
 from ..notebooks.desk import Desk
 from ..notebooks.document import Document
+from ..records import new_id
 from ..tooling import Context, Tool
 from . import finding
 from .conversation import Conversation
@@ -87,6 +88,7 @@ class Job:
             self.notes,
             self.journal,
             self._author,
+            self._origin,
             self._kernel_of,
             host.notebooks.open(place.notebook) if place.notebook else None,
         )
@@ -178,3 +180,9 @@ class Job:
 
     async def hook(self, moment: str, text: str) -> str:
         return await hooks.apply(self.hooks, moment, Context(self), text)
+
+    def _origin(self, call_id: str) -> str:
+        reply = next((m for m in reversed(self.conversation.messages) if m.tool_calls), None)
+        calls = [call.id for call in reply.tool_calls] if reply else []
+        thread = reply and call_id in calls and reply.details.get("thread")
+        return f"{thread} {calls.index(call_id)}" if thread else new_id()

@@ -80,7 +80,7 @@ class Replay:
         if message.role == "tool":
             text = _ADDRESS.sub("0x…", message.content)
             if message.name == "edit_cells":
-                # The ids of new cells are random.
+                # A new cell gets another id if the user has changed the one that it was last time.
                 for id in re.findall(r"\badded ([0-9a-f]{8})\b", text.partition("\n")[0]):
                     text = text.replace(id, "…")
             elif message.name == "list_directory":

@@ -57,6 +57,8 @@ class Desk:
     journal: Journal
     author: Callable[[], Json]
     """The session and the model."""
+    origin: Callable[[str], str]
+    """For a call's id, a name that is the same whenever its reply is replayed, and otherwise new."""
     kernel: Callable[[Document, Notebook], Awaitable[Kernel]]
     own: Document | None
     """The notebook that the user writes from."""
@@ -108,7 +110,8 @@ class Desk:
             )
 
         draft = await document.change(plan, record, missing_ok=True)
-        self.seen(document).update({s.id: s.source for s in draft.steps if s.kind in ("added", "replaced")})
+        written = [s for s in (*draft.found, *draft.steps) if s.kind in ("added", "replaced")]
+        self.seen(document).update({step.id: step.source for step in written})
         if draft.steps:
             await reviews.update(document, self.data_dir, add=pointers)
         return draft

@@ -1,16 +1,15 @@
 """A notebook's next state: the operations that lead to it, and the steps that lead back."""
 
 import json
-import uuid
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..messages import Json
+from ..messages import Json, digest
 from ..outputs import settled
-from ..records import Change
+from ..records import Change, new_id
 from .cells import Batch, Cell, Notebook, Op
 
 # Kernels add keys of their own, which would make the notebook invalid.
@@ -52,8 +51,8 @@ class Step(Struct, frozen=True, omit_defaults=True):
         return replace(msgspec.convert(change.facts, Step), before=(change.before or b"").decode())
 
 
-def new_cell_id() -> str:
-    return uuid.uuid4().hex[:8]
+def _cell_id(seed: str) -> str:
+    return digest(seed.encode())[:8]
 
 
 def outputs_json(outputs: list[Json], count: int | None) -> str:
@@ -74,6 +73,10 @@ class Draft:
         self.cells = list(notebook.cells)
         self.ops: list[Op] = []
         self.steps: list[Step] = []
+        self.written: list[str] = []
+        """The cells that edits were to add or replace, also those that were already so."""
+        self.found: list[Step] = []
+        """Additions that a replay had no need to make again."""
         self.kept: set[str] = set()
         """The cells that `undo` left alone, because they have changed since."""
         self.rerun: set[str] = set()
@@ -101,6 +104,13 @@ class Draft:
         index = self.order().index(after) + 1 if after else 0
         self.cells.insert(index, cell)
         return self._rely_on(self.cells[index - 1], source=False) if after else ""
+
+    def id_for(self, origin: str, type: str, source: str) -> str:
+        """A new cell's id. If the cell from that origin is there and unchanged, it is that cell's."""
+        id = _cell_id(origin)
+        while (cell := self.get(id)) and (cell.type, cell.source) != (type, source):
+            id = _cell_id(id)
+        return id
 
     def insert(self, id: str, type: str, source: str, mark: Json | None, after: str, whole: str = "") -> None:
         blank: Json = {"outputs": [], "execution_count": None} if type == "code" else {}
@@ -162,7 +172,7 @@ class Draft:
                 continue
             if step.kind == "deleted":
                 if cell is None or (cell.source == step.source and self._twins(step.source) < step.twins):
-                    id = new_cell_id() if cell else step.id
+                    id = _cell_id(new_id()) if cell else step.id
                     self.insert(id, "", step.source, step.mark, self.former_place(step), step.before)
             elif cell is None:
                 self.kept |= set() if step.kind == "added" else {step.id}

@@ -33,8 +33,9 @@ class _Run(Struct, frozen=True):
 
 
 class _Showing:
-    def __init__(self, context: Context, document: Document) -> None:
-        self._desk, self._document = context.run.notebooks, document
+    def __init__(self, context: Context, document: Document, queued: set[str]) -> None:
+        """The user has `queued` some cells too. Those will show that run, and not this one."""
+        self._desk, self._document, self._queued = context.run.notebooks, document, queued
         self._changed, self._over = asyncio.Event(), False
         self.runs: dict[str, _Run] = {}
         self._shown: dict[str, _Run] = {}
@@ -96,7 +97,7 @@ class _Showing:
             self._former_counts |= {step.id: counts[step.id] for step in steps}
 
     async def _show(self, save: bool) -> None:
-        runs = dict(self.runs)
+        runs = {id: run for id, run in self.runs.items() if id not in self._queued}
         draft = await self._document.change(partial(self._plan, runs), self._record, save=save)
         self._shown, self._in_tab = runs, not draft.notebook.version
         self._given_counts |= {id: run.count for id, run in runs.items() if run.count}
@@ -132,7 +133,8 @@ class _Showing:
 
 async def run_in_order(context: Context, document: Document, approved: list[Cell]) -> list[ToolResult]:
     """As far as the first that fails, or that no longer holds the approved code."""
-    notebook, showing = await document.read(), _Showing(context, document)
+    notebook = await document.read()
+    showing = _Showing(context, document, {cell.id for cell in approved if cell.running})
     names, read_again = notebook.names, 0.0
 
     async def run(cell: Cell) -> ToolResult:

@@ -15,7 +15,7 @@ from ..messages import ToolResult, well_formed
 from ..notebooks import outline
 from ..notebooks.cells import Cell, CellType
 from ..notebooks.document import Document
-from ..notebooks.draft import Draft, Step, new_cell_id
+from ..notebooks.draft import Draft, Step
 from ..outputs import MAX_IMAGES
 from ..tooling import Action, Context, tool
 from . import diffs
@@ -80,7 +80,7 @@ async def read_notebook(
     return ToolResult(text)
 
 
-def _plan(context: Context, edits: list[Edit], new_ids: list[str], document: Document, draft: Draft) -> None:
+def _plan(context: Context, edits: list[Edit], origin: str, document: Document, draft: Draft) -> None:
     desk, notebook = context.run.notebooks, draft.notebook
     below: dict[str, str] = {}
     rewritten = set()
@@ -106,10 +106,16 @@ def _plan(context: Context, edits: list[Edit], new_ids: list[str], document: Doc
             raise ToolError(f"`{edit.op}` needs `source`, the cell's whole text.")
         return restored(well_formed(edit.source).replace("\r\n", "\n"), old, context.run.secrets)
 
-    for edit, new_id in zip(edits, new_ids, strict=True):
+    for number, edit in enumerate(edits):
         if edit.op == "add":
-            mark = desk.mark(notebook, new_id)
-            draft.insert(new_id, edit.type or "code", text(edit), mark, anchor(edit.after, new_id))
+            kind, source = edit.type or "code", text(edit)
+            id = draft.id_for(f"{origin} {number}", kind, source)
+            above = anchor(edit.after, id)
+            draft.written.append(id)
+            if draft.get(id):
+                draft.found.append(Step("added", id, source))
+            else:
+                draft.insert(id, kind, source, desk.mark(notebook, id), above)
             continue
         if not edit.id:
             raise ToolError(f"`{edit.op}` needs `id`, which read_notebook gives.")
@@ -125,7 +131,9 @@ def _plan(context: Context, edits: list[Edit], new_ids: list[str], document: Doc
             raise ToolError(f"The user has locked cell {edit.id}, so nothing was changed. Ask them.")
         if edit.op == "delete":
             draft.delete(cell)
-        elif edit.type and edit.type != cell.type:
+            continue
+        draft.written.append(cell.id)
+        if edit.type and edit.type != cell.type:
             above = ["", *draft.order()][draft.cells.index(cell)]
             draft.delete(cell)
             draft.insert(cell.id, edit.type, text(edit, cell.source), desk.mark(notebook, cell.id), above)
@@ -186,7 +194,9 @@ async def _describe(
             await asyncio.to_thread(plan, document, draft)
         cells = [cell for cell in to_run(draft) if cell.runnable]
         await document.require_writable(draft.notebook)
-        if busy := next((cell for cell in cells if cell.running), None):
+        # "Run All" has queued the cells that a replay finds.
+        queued = {step.id for step in draft.found}
+        if busy := next((cell for cell in cells if cell.running and cell.id not in queued), None):
             raise ToolError(f"Cell {draft.notebook.names[busy.id]} is running now. Leave it out, or wait.")
     except ToolError as error:
         if not context.workspace.hides(document.path):
@@ -218,17 +228,12 @@ def _approved(context: Context) -> _Approved:
 
 
 async def _describe_edit(context: Context, edits: list[Edit], path: str | None, run: bool) -> Action:
-    new_ids = [new_cell_id() for _ in edits]
-
     def written(draft: Draft) -> list[Cell]:
-        ids = {
-            new_id if edit.op == "add" else draft.notebook.find(edit.id or "").id
-            for edit, new_id in zip(edits, new_ids, strict=True)
-            if run and edit.op in ("add", "replace")
-        }
+        ids = set(draft.written if run else ())
         return [cell for cell in draft.cells if cell.id in ids]
 
-    return await _describe(context, path, partial(_plan, context, edits, new_ids), written)
+    origin = context.run.notebooks.origin(context.call_id)
+    return await _describe(context, path, partial(_plan, context, edits, origin), written)
 
 
 @tool(effect="write", describe=_describe_edit, discreet=True)
@@ -246,7 +251,7 @@ async def edit_cells(
     desk, approved = context.run.notebooks, _approved(context)
     assert approved.plan
     draft = await desk.change(approved.document, approved.plan)
-    name, done = desk.name(approved.document), _listed(draft, draft.steps)
+    name, done = desk.name(approved.document), _listed(draft, [*draft.found, *draft.steps])
     summary = ToolResult(f"{name}: {done or 'the cells were already so'}.")
     details = {"path": name, "diff": await asyncio.to_thread(_diff, context, draft, DIFF_CHARACTERS)}
     runs = await run_in_order(context, approved.document, approved.cells) if approved.cells else []

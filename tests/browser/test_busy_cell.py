@@ -26,6 +26,19 @@ def start(lab, file, source="%%agent\ngo"):
     return notebook, notebook.get_by_role("group", name="Approval")
 
 
+def test_run_all_replays_a_cell_that_added_and_ran_another(lab, model, folder):
+    edits = [{"op": "add", "source": "print(6 * 7)"}]
+    model.script(Reply(calls=[("edit_cells", {"edits": edits, "run": True})]), "It is 42.")
+    notebook, _ = start(lab, folder / "a.ipynb", "%%agent --yes\ngo")
+    expect(notebook).to_contain_text("It is 42.")
+    lab.kernel_idle()
+
+    lab.command("notebook:run-all-cells")
+    expect(notebook).to_contain_text("Replayed")
+    assert lab.sources() == ["%%agent --yes\ngo", "print(6 * 7)"] and len(model.requests) == 2
+    expect(notebook.locator(".jp-Cell").nth(1).locator(".jp-OutputArea-output")).to_have_text(["42"])
+
+
 def test_buttons_answer_a_busy_cell_and_none_is_saved(lab, model, folder):
     question = Reply(calls=[("ask_user", {"question": "Which <b>one</b>?", "options": ["north", "south"]})])
     model.script(*(code(f"print('ran', {n})") for n in range(5)), question, question, "Done.")

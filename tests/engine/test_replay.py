@@ -211,6 +211,44 @@ def test_new_cells_ids_and_the_kernels_process_id_do_not_break_replay(model, tmp
     assert "Cell, line 1: UserWarning: old" in last(model, "tool")
 
 
+def sources(file):
+    return [cell.source for cell in nbformat.read(file, 4).cells]
+
+
+def test_a_replay_adds_no_cell_twice_and_keeps_the_users_changes(model, tmp_path):
+    edits = [{"op": "add", "source": source} for source in ("a = 1", "a = 1", "b = 2")]
+    model.script(Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": edits})] * 2), "made")
+    file, made = tmp_path / "new.ipynb", ["a = 1", "a = 1", "b = 2"] * 2
+    assert [ask(tmp_path).replayed for _ in range(2)] == [False, True]
+    assert sources(file) == made
+
+    file.write_text(file.read_text().replace("b = 2", "b = 3", 1))
+    assert [ask(tmp_path).replayed for _ in range(2)] == [True, True]
+    assert sources(file) == ["a = 1", "a = 1", "b = 3", *made[3:], "b = 2"]
+
+
+def test_without_replay_the_same_reply_adds_its_cell_again(model, tmp_path):
+    add = Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": [{"op": "add", "source": "1"}]})])
+    model.script(add, "made", add, "made")
+    for _ in range(2):
+        Agent(workspace=tmp_path).run("go")
+    assert sources(tmp_path / "new.ipynb") == ["1", "1"]
+
+
+def test_calls_that_name_a_new_cell_replay_when_the_notebook_is_made_afresh(model, tmp_path):
+    def mend(request):
+        id = request["messages"][-1]["content"].splitlines()[-1].split()[0]
+        edits = [{"op": "replace", "id": id, "source": "print(6 * 7)"}]
+        return Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": edits, "run": True})])
+
+    add = ("edit_cells", {"path": "new.ipynb", "edits": [{"op": "add", "source": "print(6 * )"}]})
+    model.script(Reply(calls=[add]), Reply(calls=[("read_notebook", {"path": "new.ipynb"})]), mend, "42")
+    assert not ask(tmp_path, approve=True).replayed
+    (tmp_path / "new.ipynb").unlink()
+    assert ask(tmp_path, approve=True).replayed
+    assert sources(tmp_path / "new.ipynb") == ["print(6 * 7)"]
+
+
 def test_a_listing_replays_after_the_notebook_is_saved_but_not_after_its_data_changes(model, tmp_path):
     model.default = lambda request: (
         "Two files." if request["messages"][-1]["role"] == "tool" else Reply(calls=[("list_directory", {})])

@@ -37,7 +37,3 @@ def __getattr__(name: str) -> Any:
 def _jupyter_server_extension_points() -> list[dict[str, Any]]:
     module = f"{__name__}.server.extension"
     return [{"module": module, "app": import_module(module).AgentExtension}]
-
-
-def _jupyter_labextension_paths() -> list[dict[str, str]]:
-    return [{"src": "labextension", "dest": "agent-ext"}]

@@ -3,6 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { execPath } from 'node:process';
+import { gzipSync } from 'node:zlib';
 import { build } from 'esbuild';
 
 const STATIC = '../agent_ext/static';
@@ -25,8 +26,9 @@ const cssAsText = {
     }),
 };
 
+rmSync(STATIC, { recursive: true, force: true });
 cpSync('page', STATIC, { recursive: true });
-const { metafile } = await build({
+const { metafile, outputFiles } = await build({
   entryPoints: ['src/extras/*.ts', ...['page', 'loader', 'widget'].map(name => `src/standalone/${name}.ts`)],
   entryNames: '[name]',
   outdir: STATIC,
@@ -36,7 +38,10 @@ const { metafile } = await build({
   minify: true,
   metafile: true,
   plugins: [cssAsText],
+  write: false,
 });
+// Jupyter compresses nothing that it serves.
+for (const { path, contents } of outputFiles) writeFileSync(`${path}.gz`, gzipSync(contents, { level: 9 }));
 
 const bundled = new Set(
   Object.keys(metafile.inputs).flatMap(path => path.match(/.*node_modules\/(?:@[^/]+\/)?[^/]+/) ?? []),

@@ -1,5 +1,6 @@
 """The chat as an ipywidget. labextension/src/standalone/loader.ts is the other end of its comm."""
 
+import gzip
 import queue
 import threading
 import time
@@ -21,10 +22,14 @@ BATCH_SECONDS = 0.03
 """Jupyter drops a kernel's messages past 1,000 a second, so events go in batches."""
 
 
+def _script(name: str) -> str:
+    return gzip.decompress((STATIC / f"{name}.js.gz").read_bytes()).decode()
+
+
 class ChatPanel(anywidget.AnyWidget):
     """The chat in a cell's output. It continues the magics' conversation, or the one named `session`."""
 
-    _esm = (STATIC / "loader.js").read_text(encoding="utf-8")
+    _esm = _script("loader")
 
     session_id = Unicode(None, allow_none=True, help="The open session; empty for a new one.").tag(sync=True)
 
@@ -64,7 +69,7 @@ class ChatPanel(anywidget.AnyWidget):
         link = self._link
         match request:
             case {"action": "module", "name": name} if name in MODULES:
-                return (STATIC / f"{name}.js").read_text(encoding="utf-8")
+                return _script(name)
             case {"action": "greet"}:
                 session_id = link.session_id(self._name) if self.session_id is None else self.session_id
                 return {

@@ -32,11 +32,14 @@ class StaticHandler(web.StaticFileHandler):
     get = allow_unauthenticated(web.StaticFileHandler.get)
     head = allow_unauthenticated(web.StaticFileHandler.head)
 
+    def parse_url_path(self, url_path: str) -> str:
+        return f"{url_path}.gz" if url_path.endswith(".js") else url_path
+
     def set_extra_headers(self, path: str) -> None:
         self.set_header("Cache-Control", "no-cache")
-        if path.endswith(".js"):
-            # The Windows registry often says text/plain, which browsers refuse for a module.
+        if path.endswith(".js.gz"):
             self.set_header("Content-Type", "text/javascript")
+            self.set_header("Content-Encoding", "gzip")
 
 
 HANDLERS: list[tuple[str, type[web.RequestHandler], dict[str, Any]]] = [

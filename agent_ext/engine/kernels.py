@@ -311,10 +311,15 @@ class ScratchKernel(ClientKernel):
         async with self._starting:
             if self._manager and await self._life():
                 return
-            await self.close()
-            self._manager = await asyncio.to_thread(_new_manager, self._name)
-            quiet = subprocess.DEVNULL
-            await self._manager.start_kernel(**self._launch, stdout=quiet, stderr=quiet)
+            # A kernel dies at once if another program takes one of its ports while it starts.
+            for _ in range(2):
+                await self.close()
+                self._manager = await asyncio.to_thread(_new_manager, self._name)
+                quiet = subprocess.DEVNULL
+                await self._manager.start_kernel(**self._launch, stdout=quiet, stderr=quiet)
+                with self._connected() as client, suppress(ToolError):
+                    await self._receive(client.shell_channel, client.kernel_info(), await self._life())
+                    return
 
     async def execute(
         self, code: str, on_output: OnOutput | None = None, on_start: OnStart | None = None

@@ -1,10 +1,12 @@
 """Code that the engine runs in a notebook's kernel, as it does for the panel."""
 
 import json
+import os
 import sys
 
 import pytest
 
+from agent_ext.engine.kernels import ScratchKernel
 from tests.jupyter_server import until
 from tests.kernel.test_magics import code, last
 
@@ -89,3 +91,15 @@ def test_the_agents_code_cannot_exit_the_kernel_but_the_users_can(model, noteboo
     assert ["SystemExit" in end["text"] for end in ends] == [True] * 3
     assert notebook.value("mine, 'late' in globals(), get_ipython().exit_now") == "(1, False, False)"
     assert [payload["source"] for payload in notebook.run("exit()").payload] == ["ask_exit"]
+
+
+async def test_a_scratch_kernel_that_dies_as_it_starts_is_started_again(home, tmp_path):
+    second_time = 'test -e tried || { touch tried; exit 1; }; exec "$0" -m ipykernel_launcher -f "$1"'
+    spec = {"argv": ["sh", "-c", second_time, sys.executable, "{connection_file}"], "language": "python"}
+    (folder := home / "jupyter_data_dir/kernels/unlucky").mkdir(parents=True)
+    (folder / "kernel.json").write_text(json.dumps(spec | {"display_name": "Unlucky"}))
+    kernel = ScratchKernel(tmp_path, dict(os.environ), "unlucky")
+    try:
+        assert (await kernel.execute("6 * 7"))[0]["data"]["text/plain"] == "42"
+    finally:
+        await kernel.close()

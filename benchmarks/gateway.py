@@ -13,7 +13,7 @@ from aiohttp import web
 from benchmarks._provider import provider, report
 from benchmarks.peers import environments
 from tests.hub.site import PREFIX, Site, running
-from tests.jupyter_server import free_port
+from tests.ports import free_port
 
 STREAMS, DELTAS = 500, 50
 PEER_KEY = "sk-benchmark-0123456789"

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-import socket
+import shutil
 import subprocess
 import sys
 import time
@@ -15,6 +15,7 @@ import yaml
 from jupyter_client.blocking import BlockingKernelClient
 
 from agent_ext.secrets import SECRET_VARIABLE
+from tests import ports
 
 TOKEN = "server-token-0123456789"
 KEY = "model-key-9876543210"
@@ -44,13 +45,8 @@ def isolated_environment(home):
         (home / name.lower()).mkdir(parents=True, exist_ok=True)
     saved = "find_local_servers: false\nskills: {folders: []}\n"
     (home / "jupyter_config_dir" / "agent.saved.yaml").write_text(saved)
+    shutil.copy(ports.__file__, home / "jupyter_config_dir" / "jupyter_config.py")
     return environ
-
-
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
 
 
 def until(condition, seconds=60):
@@ -73,7 +69,7 @@ class JupyterServer:
         self.home, self.root, self.config_dir = home, home / "root", home / "jupyter_config_dir"
         self.root.mkdir(parents=True, exist_ok=True)
         self.environ = isolated_environment(home) | dict(env)
-        self.port = free_port()
+        self.port = ports.free_port()
         self.url = f"http://127.0.0.1:{self.port}{base_url}"
         self.log = home / "server.log"
         self.command = [

@@ -10,7 +10,8 @@ import subprocess
 import httpx
 import pytest
 
-from tests.jupyter_server import free_port, until
+from tests.jupyter_server import until
+from tests.ports import free_port
 
 pytestmark = [pytest.mark.ollama, pytest.mark.timeout(900)]
 

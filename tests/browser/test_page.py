@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.browser.driver import BASE_URL, OFFLINE, Lab, chromium_path, open_page
-from tests.jupyter_server import TOKEN, JupyterServer, free_port, until
+from tests.jupyter_server import TOKEN, JupyterServer, until
 from tests.model_server import Reply
+from tests.ports import free_port
 from tests.programs import program
 
 NGINX = """daemon off; master_process off; pid nginx.pid; events {{}}

@@ -9,7 +9,8 @@ from pathlib import Path
 import httpx
 import yaml
 
-from tests.jupyter_server import free_port, isolated_environment, until
+from tests.jupyter_server import isolated_environment, until
+from tests.ports import free_port
 
 SHIPPED = Path(__file__).parents[2] / "jupyter-config" / "hub"
 PREFIX = "/services/agent-gateway/"

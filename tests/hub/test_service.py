@@ -20,8 +20,9 @@ from agent_ext.providers.gateway import TRANSCRIPTS
 from tests.browser.driver import Chat, chromium, new_context, write_notebook
 from tests.browser.test_page import Nginx
 from tests.hub.site import OPERATOR, PREFIX, Site
-from tests.jupyter_server import free_port, until
+from tests.jupyter_server import until
 from tests.model_server import ModelServer, Reply
+from tests.ports import free_port
 from tests.tools.sql.test_servers import PASSWORD, postgres
 
 KEY = "only/the-gateway-has-THIS-4711"

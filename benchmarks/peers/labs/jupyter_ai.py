@@ -1,7 +1,7 @@
 import re
 
-from tests.jupyter_server import free_port
 from tests.model_replies import Reply
+from tests.ports import free_port
 
 from .lab import NOTEBOOK, Lab, write_json
 

@@ -13,7 +13,8 @@ import pytest
 
 from agent_ext.errors import ToolError
 from agent_ext.tools.database import db_query
-from tests.jupyter_server import free_port, until
+from tests.jupyter_server import until
+from tests.ports import free_port
 from tests.programs import program
 
 PASSWORD = "p@ss/w0rd#of-the-shop"

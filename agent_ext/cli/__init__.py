@@ -1,7 +1,9 @@
 """`jupyter agent`."""
 
 import argparse
+import atexit
 import difflib
+import gc
 import io
 import os
 import re
@@ -65,6 +67,8 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
 def main(arguments: Sequence[str] | None = None) -> int:
     # nbformat would take over a second to import this optional grammar.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # Collecting every module's objects at exit would take a fifth of a short command's time.
+    atexit.register(gc.freeze)
     # A stream that the caller closed is None, and `print` would send notes to standard output.
     sys.stdout, sys.stderr = (stream or open(os.devnull, "w") for stream in (sys.stdout, sys.stderr))  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -3,6 +3,7 @@
 The table is 2 MB of Python: loading it takes 30 MB for good, and compiling it holds the GIL for seconds.
 """
 
+import gc
 import json
 import os
 import sys
@@ -44,4 +45,6 @@ def entry(provider: str, model: str, day: int) -> dict[str, Any] | None:
 
 
 if __name__ == "__main__":
-    print(json.dumps(entry(*json.load(sys.stdin))))
+    gc.disable()
+    print(json.dumps(entry(*json.load(sys.stdin))), flush=True)
+    os._exit(0)  # Taking the table apart would take half as long as loading it.

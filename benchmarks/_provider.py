@@ -1,7 +1,7 @@
 """A Chat Completions service with no latency, in a process of its own, and what the benchmarks share.
 
 The model `ROUNDS-DELTAS` calls a tool until the request holds that many results, and streams that many
-deltas in each reply.
+deltas in each reply. So does any other model, for a message with `script ROUNDS-DELTAS`.
 """
 
 import asyncio
@@ -45,7 +45,7 @@ def _call(number, name, **arguments):
 
 
 def _reply(request):
-    rounds, deltas = map(int, re.search(rb'"model":\s*"(\d+)-(\d+)"', request).groups())
+    rounds, deltas = map(int, re.search(rb'(?:"model":\s*"|script )(\d+)-(\d+)', request).groups())
     # smolagents sends results as user messages, and ends a run only by a call of `final_answer`.
     done = request.count(b'"tool_call_id"') or request.count(b"Observation:\\nresult")
     if done < rounds:

@@ -22,6 +22,7 @@ PRODUCTS = {
 RUNS = [
     Row("import", "Import, ms"),
     Row("first run", "From Python's start to the end of a first run, ms"),
+    Row("again", "The same in a later process, with the same home, ms"),
     Row("delta", "A streamed delta, µs", 25),
     Row("round of 50", "A round in a run of 50, ms", 4),
     Row("round of 200", "A round in a run of 200, ms", 5),
@@ -40,26 +41,29 @@ TENFOLD = [
 ]
 
 
-def _drive(product, job, url, scratch):
-    home = Path(tempfile.mkdtemp(dir=scratch))
+def _drive(product, jobs, url, scratch):
+    """The jobs share a home. Of two figures with one name, the first counts."""
+    home, figures = Path(tempfile.mkdtemp(dir=scratch)), {}
     (home / "work").mkdir()
-    command = [python(product), "-m", "loops.driver", PRODUCTS[product], job]
     environ = isolated_environment(home) | confinement(product, home, url)
-    done = subprocess.run(
-        command, cwd=Path(__file__).parent, env=environ, capture_output=True, text=True, timeout=900
-    )
-    assert done.returncode == 0, f"{done.stderr.splitlines()[-1:]}\n{done.stderr}"
-    return json.loads((home / "figures.json").read_text())
+    for job in jobs.split():
+        command = [python(product), "-m", "loops.driver", PRODUCTS[product], job]
+        done = subprocess.run(
+            command, cwd=Path(__file__).parent, env=environ, capture_output=True, text=True, timeout=900
+        )
+        assert done.returncode == 0, f"{done.stderr.splitlines()[-1:]}\n{done.stderr}"
+        figures = json.loads((home / "figures.json").read_text()) | figures
+    return figures
 
 
 def compare(products, url, scratch):
     table = Table(RUNS + MAPS + TENFOLD, products, FLOOR)
 
-    def take(job, rows, times, among):
+    def take(jobs, rows, times, among):
         keys = [row.key for row in rows]
-        table.take(keys, lambda product: map(_drive(product, job, url, scratch).get, keys), times, among)
+        table.take(keys, lambda product: map(_drive(product, jobs, url, scratch).get, keys), times, among)
 
-    take("runs", RUNS, REPEATS, products)
+    take("runs again", RUNS, REPEATS, products)
     working = [peer for peer in table.peers if (peer, "100 runs") not in table.failures]
     quickest = sorted(working, key=lambda peer: table.median(peer, "100 runs"))[:1]
     take("maps", MAPS, REPEATS, [US, *quickest])

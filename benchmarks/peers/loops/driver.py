@@ -9,14 +9,20 @@ import importlib
 import json
 import os
 import re
+import resource
 import sys
 import time
 from collections import Counter
 from pathlib import Path
 
 ROWS, ROWS_AT_ONCE = 500, 8
-URL = os.environ["OPENAI_BASE_URL"]
+URL, MODEL = os.environ["OPENAI_BASE_URL"], "scripted"
 queries = []
+
+
+def processor_time():
+    """With that of the child processes that have ended."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
 def function(number):
@@ -37,20 +43,20 @@ async def afterwork(adapter):
     """Wait for whatever the product does in the background once a run has ended."""
     pause = getattr(adapter, "AFTERWORK_SECONDS", 0.05)
     while True:
-        before = time.process_time()
+        before = processor_time()
         await asyncio.sleep(pause)
-        if time.process_time() - before < 0.002:
+        if processor_time() - before < 0.002:
             return
         pause = 0.1
 
 
 async def cpu_seconds(adapter, calls, deltas, runs=1):
-    run = adapter.loop(URL, f"{calls}-{deltas}", [function(number) for number in range(10)])
+    run = adapter.loop(URL, MODEL, [function(number) for number in range(10)])
     queries.clear()
-    began = time.process_time()
-    replies = await asyncio.gather(*(run("Go.") for _ in range(runs)))
+    began = processor_time()
+    replies = await asyncio.gather(*(run(f"Follow script {calls}-{deltas}.") for _ in range(runs)))
     await afterwork(adapter)
-    spent = time.process_time() - began
+    spent = processor_time() - began
     # The provider numbers a call by the results in the request, so no history can have been left out.
     assert Counter(queries) == {f"q{number}": runs for number in range(calls)}, "calls were lost or repeated"
     assert all("".join(reply).count("word") == (calls + 1) * deltas for reply in replies), "text was lost"
@@ -58,8 +64,8 @@ async def cpu_seconds(adapter, calls, deltas, runs=1):
 
 
 async def rows_a_second(adapter, deltas, rows):
-    model, prompt = f"0-{deltas}", "Describe this row."
-    run, slots = adapter.loop(URL, model, []), asyncio.Semaphore(ROWS_AT_ONCE)
+    prompt = f"Describe this row, by script 0-{deltas}."
+    run, slots = adapter.loop(URL, MODEL, []), asyncio.Semaphore(ROWS_AT_ONCE)
 
     async def answer(row):
         async with slots:
@@ -67,7 +73,7 @@ async def rows_a_second(adapter, deltas, rows):
 
     began = time.perf_counter()
     if hasattr(adapter, "map_rows"):
-        answers = await asyncio.to_thread(adapter.map_rows, model, prompt, rows, ROWS_AT_ONCE)
+        answers = await asyncio.to_thread(adapter.map_rows, MODEL, prompt, rows, ROWS_AT_ONCE)
     else:
         answers = await asyncio.gather(*map(answer, rows))
     spent = time.perf_counter() - began
@@ -82,7 +88,7 @@ def peak_memory():
 
 async def runs(adapter):
     await cpu_seconds(adapter, 1, 1)
-    first = time.process_time()
+    first = processor_time()
     few, many = await cpu_seconds(adapter, 9, 1), await cpu_seconds(adapter, 9, 501)
     return {
         "first run": 1e3 * first,
@@ -92,6 +98,11 @@ async def runs(adapter):
         "100 runs": await cpu_seconds(adapter, 4, 100, runs=100),
         "peak memory": peak_memory(),
     }
+
+
+async def again(adapter):
+    await cpu_seconds(adapter, 1, 1)
+    return {"again": 1e3 * processor_time()}
 
 
 async def maps(adapter):
@@ -110,10 +121,10 @@ async def tenfold(adapter):
 
 
 def main(name, job):
-    began = time.process_time()
+    began = processor_time()
     adapter = importlib.import_module(f"loops.{name}")
-    imported = {"import": 1e3 * (time.process_time() - began)}
-    figures = asyncio.run({"runs": runs, "maps": maps, "tenfold": tenfold}[job](adapter))
+    imported = {"import": 1e3 * (processor_time() - began)}
+    figures = asyncio.run({"runs": runs, "again": again, "maps": maps, "tenfold": tenfold}[job](adapter))
     (Path.home() / "figures.json").write_text(json.dumps(imported | figures))
 
 

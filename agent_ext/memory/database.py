@@ -25,6 +25,8 @@ T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 2.0
+OPEN_SECONDS = 30.0
+"""A busy server is never idle, and only closing the file makes DuckDB forget what it has read."""
 FOLD_BYTES = 1 << 20
 _CHECKPOINT_BYTES = 4 << 20
 _SMALLEST_RECORD = 40
@@ -64,7 +66,7 @@ class Database:
         self._journal = journal
         self._lease = Lease(directory)
         self._db: DuckDBPyConnection | None = None
-        self._kept_until = self._retry_at = 0.0
+        self._opened = self._kept_until = self._retry_at = 0.0
 
     def use(self, query: Callable[[DuckDBPyConnection], T], patience: float | None = None) -> T:
         """Run a query that sees everything acknowledged so far, by any process."""
@@ -165,7 +167,7 @@ class Database:
             self.tidy()
         if self._db and time.monotonic() > self._kept_until:
             self._kept_until = time.monotonic() + _TURN_SECONDS
-            if idle or self._lease.wanted():
+            if idle or time.monotonic() - self._opened > OPEN_SECONDS or self._lease.wanted():
                 self.release()
         return _TURN_SECONDS if self._db or (self.sound and self._journal.size) else None
 
@@ -209,7 +211,8 @@ class Database:
             # Had DuckDB's log been lost, numbers that the index knows would be given to other messages.
             self._db.execute(f"SELECT max(nextval('numbers')) FROM range({size // _SMALLEST_RECORD})")
             self._fold(self._db, self._journal.folded())
-        self._kept_until = time.monotonic() + _TURN_SECONDS
+        self._opened = time.monotonic()
+        self._kept_until = self._opened + _TURN_SECONDS
         return self._db
 
     def _create(self) -> None:

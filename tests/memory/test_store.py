@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from agent_ext.errors import StoreError
 from agent_ext.memory import DuckStore, database, schema
+from agent_ext.memory.locks import Lock
 from agent_ext.messages import Image, Message, Stretch, ToolCall, ToolSpec, Usage
 from agent_ext.records import Change, Entry, Session, Spending, Turn
+from tests.jupyter_server import until
 
 SESSION = Session(id="s", workspace="/w")
 
@@ -164,6 +166,14 @@ async def test_a_power_cut_brings_back_no_deleted_session(store, data, tmp_path,
     after = DuckStore(shutil.copytree(data, tmp_path / "after"))
     assert await after.sessions() == []
     await after.close()
+
+
+async def test_the_file_is_let_go_now_and_then_although_it_is_never_idle(store, data, monkeypatch):
+    monkeypatch.setattr(database, "IDLE_SECONDS", 3600)
+    monkeypatch.setattr(database, "OPEN_SECONDS", 0)
+    await store.write(SESSION)
+    assert await store.sessions() == [SESSION]
+    until(Lock(data / "lease.lock").take_if_free)
 
 
 async def test_a_record_that_cannot_be_stored_fails_whole_and_blocks_nothing(store):

@@ -30,6 +30,7 @@ class _Shown(TypedDict, total=False):
     summary: bool
     compact: bool
     merge: bool
+    declined: str
     diff: str
     path: str
     seconds: float

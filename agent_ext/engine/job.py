@@ -19,7 +19,6 @@ from ..interfaces import Kernel, Model, Trimmer
 from ..notebooks.cells import Notebook
 from ..notebooks.desk import Desk
 from ..notebooks.document import Document
-from ..records import new_id
 from ..tooling import Context, Tool
 from . import finding
 from .conversation import Conversation
@@ -185,4 +184,4 @@ class Job:
         reply = next((m for m in reversed(self.conversation.messages) if m.tool_calls), None)
         calls = [call.id for call in reply.tool_calls] if reply else []
         thread = reply and call_id in calls and reply.details.get("thread")
-        return f"{thread} {calls.index(call_id)}" if thread else new_id()
+        return f"{thread} {calls.index(call_id)}" if thread else ""

@@ -11,13 +11,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ..errors import ToolError
-from ..messages import Json
+from ..messages import Json, digest, well_formed
 
 CellType = Literal["code", "markdown", "raw"]
 MARK = "agent"
 """The key in a cell's metadata that says who wrote it."""
 _SHORT = 8
 _LISTED = 300
+
+
+def short_digest(text: str) -> str:
+    return digest(well_formed(text).encode())[:_SHORT]
 
 
 class Cell(Struct, frozen=True):
@@ -43,6 +47,11 @@ class Cell(Struct, frozen=True):
     @property
     def runnable(self) -> bool:
         return self.type == "code" and bool(self.source.strip())
+
+    @property
+    def as_made(self) -> bool:
+        """It is as the run that added it left it, and that run can be replayed."""
+        return (self.mark or {}).get("made") == short_digest(self.source)
 
     @property
     def outdated(self) -> bool:

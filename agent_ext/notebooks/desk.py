@@ -17,7 +17,7 @@ from ..messages import Json
 from ..secrets import Secrets
 from ..workspace import Workspace
 from . import file, reviews
-from .cells import Cell, Notebook
+from .cells import Cell, Notebook, short_digest
 from .document import Document, Library
 from .draft import Draft, Step
 from .pending import Pointer
@@ -58,12 +58,14 @@ class Desk:
     author: Callable[[], Json]
     """The session and the model."""
     origin: Callable[[str], str]
-    """For a call's id, a name that is the same whenever its reply is replayed, and otherwise new."""
+    """For a call's id, a name that it has whenever its reply is replayed. Empty in a run without replay."""
     kernel: Callable[[Document, Notebook], Awaitable[Kernel]]
     own: Document | None
     """The notebook that the user writes from."""
     approved: dict[str, Any] = field(default_factory=dict)
     """For each call, what its approval showed."""
+    made: set[str] = field(default_factory=set)
+    """The cells that this run added, if it can be replayed."""
 
     def __post_init__(self) -> None:
         self._began = self.library.mark()
@@ -87,17 +89,19 @@ class Desk:
         seen: dict[Document, dict[str, str]] = self.state.setdefault(SEEN, {})
         return seen.setdefault(document, {})
 
-    def mark(self, notebook: Notebook, id: str, count: int | None = None) -> Json:
+    def mark(self, notebook: Notebook, id: str, source: str, count: int | None = None) -> Json:
         stale = {} if count is None else {"stale": count}
-        return self.author() | stale | ({} if notebook.has_ids else {"id": id})
+        made = {"made": short_digest(source)} if id in self.made else {}
+        return self.author() | stale | made | ({} if notebook.has_ids else {"id": id})
 
     async def record(
         self, position: int, document: Document, steps: Sequence[Step], new: bool = False
     ) -> list[Pointer]:
+        """Gives a pointer for each step."""
         model = self.author()["model"]
         changes: list[tuple[str, Json, bytes | None]] = [("notebook", {}, None)] if new else []
         changes += await asyncio.to_thread(list, (("cell", *replace(s, model=model).stored) for s in steps))
-        return await self.journal.record(position, document.path, *changes)
+        return (await self.journal.record(position, document.path, *changes))[new:]
 
     async def change(self, document: Document, plan: Callable[[Draft], None]) -> Draft:
         """Change a notebook so that it can be undone, and put the changes up for review."""
@@ -110,10 +114,9 @@ class Desk:
             )
 
         draft = await document.change(plan, record, missing_ok=True)
-        written = [s for s in (*draft.found, *draft.steps) if s.kind in ("added", "replaced")]
-        self.seen(document).update({step.id: step.source for step in written})
-        if draft.steps:
-            await reviews.update(document, self.data_dir, add=pointers)
+        self.seen(document).update({s.id: s.source for s in draft.steps if s.kind in ("added", "replaced")})
+        if news := [p for p, step in zip(pointers, draft.steps, strict=False) if step.id not in draft.found]:
+            await reviews.update(document, self.data_dir, add=news)
         return draft
 
     def _quoted(self, document: Document, cell: Cell) -> str:

@@ -7,10 +7,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ..messages import Json, digest
+from ..messages import Json
 from ..outputs import settled
 from ..records import Change, new_id
-from .cells import Batch, Cell, Notebook, Op
+from .cells import Batch, Cell, Notebook, Op, short_digest
 
 # Kernels add keys of their own, which would make the notebook invalid.
 _FIELDS: dict[str, Json] = {
@@ -51,10 +51,6 @@ class Step(Struct, frozen=True, omit_defaults=True):
         return replace(msgspec.convert(change.facts, Step), before=(change.before or b"").decode())
 
 
-def _cell_id(seed: str) -> str:
-    return digest(seed.encode())[:8]
-
-
 def outputs_json(outputs: list[Json], count: int | None) -> str:
     """Outputs that were just made in the user's kernel, which are trusted as the user's own would be."""
     valid = [
@@ -75,8 +71,8 @@ class Draft:
         self.steps: list[Step] = []
         self.written: list[str] = []
         """The cells that edits were to add or replace, also those that were already so."""
-        self.found: list[Step] = []
-        """Additions that a replay had no need to make again."""
+        self.found: set[str] = set()
+        """The added cells that were there already, just so."""
         self.kept: set[str] = set()
         """The cells that `undo` left alone, because they have changed since."""
         self.rerun: set[str] = set()
@@ -106,11 +102,17 @@ class Draft:
         return self._rely_on(self.cells[index - 1], source=False) if after else ""
 
     def id_for(self, origin: str, type: str, source: str) -> str:
-        """A new cell's id. If the cell from that origin is there and unchanged, it is that cell's."""
-        id = _cell_id(origin)
-        while (cell := self.get(id)) and (cell.type, cell.source) != (type, source):
-            id = _cell_id(id)
+        """A new cell's id. That of the cell which `origin` added before, if nobody has changed it since."""
+        id = short_digest(origin)
+        while (cell := self.get(id)) and not (cell.type == type and (cell.as_made or cell.source == source)):
+            id = short_digest(id)
         return id
+
+    def add_again(self, cell: Cell, source: str, mark: Json | None) -> None:
+        """The cell stays where it is, and counts as added."""
+        self.found |= {cell.id} if cell.source == source else set()
+        self.write(cell, source, mark)
+        self.steps[-1] = Step("added", cell.id, source)
 
     def insert(self, id: str, type: str, source: str, mark: Json | None, after: str, whole: str = "") -> None:
         blank: Json = {"outputs": [], "execution_count": None} if type == "code" else {}
@@ -172,7 +174,7 @@ class Draft:
                 continue
             if step.kind == "deleted":
                 if cell is None or (cell.source == step.source and self._twins(step.source) < step.twins):
-                    id = _cell_id(new_id()) if cell else step.id
+                    id = short_digest(new_id()) if cell else step.id
                     self.insert(id, "", step.source, step.mark, self.former_place(step), step.before)
             elif cell is None:
                 self.kept |= set() if step.kind == "added" else {step.id}

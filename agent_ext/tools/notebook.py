@@ -17,6 +17,7 @@ from ..notebooks.cells import Cell, CellType
 from ..notebooks.document import Document
 from ..notebooks.draft import Draft, Step
 from ..outputs import MAX_IMAGES
+from ..records import new_id
 from ..tooling import Action, Context, tool
 from . import diffs
 from .cell_runs import run_in_order
@@ -110,12 +111,14 @@ def _plan(context: Context, edits: list[Edit], origin: str, document: Document, 
         if edit.op == "add":
             kind, source = edit.type or "code", text(edit)
             id = draft.id_for(f"{origin} {number}", kind, source)
+            desk.made |= {id} if desk.origin(context.call_id) else set()
             above = anchor(edit.after, id)
             draft.written.append(id)
-            if draft.get(id):
-                draft.found.append(Step("added", id, source))
+            if not (cell := draft.get(id)):
+                draft.insert(id, kind, source, desk.mark(notebook, id, source), above)
             else:
-                draft.insert(id, kind, source, desk.mark(notebook, id), above)
+                stale = cell.count if cell.outdated or cell.source != source else None
+                draft.add_again(cell, source, desk.mark(notebook, id, source, stale))
             continue
         if not edit.id:
             raise ToolError(f"`{edit.op}` needs `id`, which read_notebook gives.")
@@ -133,12 +136,13 @@ def _plan(context: Context, edits: list[Edit], origin: str, document: Document, 
             draft.delete(cell)
             continue
         draft.written.append(cell.id)
+        source = text(edit, cell.source)
         if edit.type and edit.type != cell.type:
             above = ["", *draft.order()][draft.cells.index(cell)]
             draft.delete(cell)
-            draft.insert(cell.id, edit.type, text(edit, cell.source), desk.mark(notebook, cell.id), above)
-        elif (source := text(edit, cell.source)) != cell.source:
-            draft.write(cell, source, desk.mark(notebook, cell.id, cell.count))
+            draft.insert(cell.id, edit.type, source, desk.mark(notebook, cell.id, source), above)
+        elif source != cell.source:
+            draft.write(cell, source, desk.mark(notebook, cell.id, source, cell.count))
 
 
 def _require_known(name: str, cell: Cell, seen: dict[str, str]) -> None:
@@ -195,8 +199,7 @@ async def _describe(
         cells = [cell for cell in to_run(draft) if cell.runnable]
         await document.require_writable(draft.notebook)
         # "Run All" has queued the cells that a replay finds.
-        queued = {step.id for step in draft.found}
-        if busy := next((cell for cell in cells if cell.running and cell.id not in queued), None):
+        if busy := next((cell for cell in cells if cell.running and cell.id not in desk.made), None):
             raise ToolError(f"Cell {draft.notebook.names[busy.id]} is running now. Leave it out, or wait.")
     except ToolError as error:
         if not context.workspace.hides(document.path):
@@ -232,7 +235,7 @@ async def _describe_edit(context: Context, edits: list[Edit], path: str | None, 
         ids = set(draft.written if run else ())
         return [cell for cell in draft.cells if cell.id in ids]
 
-    origin = context.run.notebooks.origin(context.call_id)
+    origin = context.run.notebooks.origin(context.call_id) or new_id()
     return await _describe(context, path, partial(_plan, context, edits, origin), written)
 
 
@@ -251,7 +254,7 @@ async def edit_cells(
     desk, approved = context.run.notebooks, _approved(context)
     assert approved.plan
     draft = await desk.change(approved.document, approved.plan)
-    name, done = desk.name(approved.document), _listed(draft, [*draft.found, *draft.steps])
+    name, done = desk.name(approved.document), _listed(draft, draft.steps)
     summary = ToolResult(f"{name}: {done or 'the cells were already so'}.")
     details = {"path": name, "diff": await asyncio.to_thread(_diff, context, draft, DIFF_CHARACTERS)}
     runs = await run_in_order(context, approved.document, approved.cells) if approved.cells else []

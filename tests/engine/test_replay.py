@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -247,6 +248,45 @@ def test_calls_that_name_a_new_cell_replay_when_the_notebook_is_made_afresh(mode
     (tmp_path / "new.ipynb").unlink()
     assert ask(tmp_path, approve=True).replayed
     assert sources(tmp_path / "new.ipynb") == ["print(6 * 7)"]
+
+
+def editing(*edits):
+    return Reply(calls=[("edit_cells", {"path": "new.ipynb", "edits": list(edits)})])
+
+
+def mending(source):
+    def reply(request):
+        [*_, id] = re.findall(r"added (\w{8})", str(request["messages"]))
+        return editing({"op": "replace", "id": id, "source": source})
+
+    return reply
+
+
+def test_a_cell_that_was_added_and_then_mended_replays_in_place(model, tmp_path):
+    write_notebook(file := tmp_path / "new.ipynb", "a", "b")
+    move = {"op": "move", "id": nbformat.read(file, 4).cells[1].id, "after": "top"}
+    model.script(editing(move, {"op": "add", "source": "bad"}), mending("good"), "made")
+    assert [ask(tmp_path).replayed for _ in range(3)] == [False, True, True]
+    assert sources(file) == ["b", "a", "good"]
+
+
+def test_a_replay_leaves_what_a_later_turn_made_of_its_cell(model, tmp_path):
+    model.script(editing({"op": "add", "source": "plain"}), "made", mending("red"), "coloured")
+    agent = Agent(workspace=tmp_path)
+    for prompt in ("go", "colour it"):
+        agent.run(prompt, replay=True)
+    assert ask(tmp_path).replayed
+    assert sources(tmp_path / "new.ipynb") == ["red", "plain"]
+
+
+def test_undoing_a_replay_removes_the_cell_that_it_stands_for(model, tmp_path):
+    write_notebook(file := tmp_path / "new.ipynb", "mine")
+    model.script(editing({"op": "add", "source": "added"}), "made")
+    ask(tmp_path)
+    agent = Agent(workspace=tmp_path)
+    assert agent.run("go", replay=True).replayed
+    agent.run("/undo")
+    assert sources(file) == ["mine"]
 
 
 def test_a_listing_replays_after_the_notebook_is_saved_but_not_after_its_data_changes(model, tmp_path):

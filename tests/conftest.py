@@ -4,12 +4,20 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from tests.jupyter_server import JupyterServer, configure, isolated_environment
 from tests.programs import program
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=100, database=None)
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    max_examples=100,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("quick")
 
 
@@ -27,6 +35,11 @@ def pytest_configure(config):
     environ = isolated_environment(Path(home.name))
     os.environ.clear()
     os.environ.update(environ)
+    if not config.getoption("--soak"):
+        # Hypothesis draws on the literals of whichever of our modules earlier tests happened to import.
+        patch = pytest.MonkeyPatch()
+        patch.setattr(providers, "_get_local_constants", providers.Constants)
+        config.add_cleanup(patch.undo)
 
 
 @pytest.hookimpl(tryfirst=True)

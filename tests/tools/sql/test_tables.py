@@ -204,7 +204,7 @@ CELLS = [
 LINES = st.tuples(st.lists(st.sampled_from(CELLS), max_size=3), st.sampled_from(["\n"] * 6 + ["\r\n", "\r"]))
 
 
-@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=20, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.sampled_from(["a,b", "a", ",b", "a,b,c"]), st.lists(LINES, max_size=3))
 def test_a_file_read_in_place_gives_what_its_cleaned_copy_does(monkeypatch, header, lines):
     text = (

@@ -18,12 +18,15 @@ OPERATOR = "operator-token-0123456789"
 OVERLAY = """
 load_subconfig({shipped!r})
 c.JupyterHub.services[0]["environment"]["AGENT_EXT_CONFIG"] = {settings!r}
+c.JupyterHub.services[0]["environment"]["PYTHONPATH"] = {one_day!r}
 c.JupyterHub.services.append({{"name": "operator", "api_token": {token!r}}})
 c.JupyterHub.load_roles.append({{"name": "admin", "services": ["operator"]}})
 c.JupyterHub.allow_named_servers = True
 c.Spawner.environment.update({environment!r})
 c.Spawner.args += {arguments!r}
 """
+ONE_DAY = "from agent_ext.hub import budgets; budgets.day_of = lambda when: '2027-01-15'"
+"""The gateways' `sitecustomize`, or budgets would renew under a test that runs at midnight UTC."""
 
 
 @contextmanager
@@ -54,6 +57,9 @@ class Site:
         self.url, self.api_url = (f"http://127.0.0.1:{port}" for port in self.ports[:2])
         self.gateway = f"{self.url}{PREFIX}"
         self.http = httpx.Client(timeout=90, trust_env=False)
+        self.one_day = folder / "one-day"
+        self.one_day.mkdir()
+        (self.one_day / "sitecustomize.py").write_text(ONE_DAY)
 
     @contextmanager
     def hub(self, environment=None, arguments=()):
@@ -61,7 +67,8 @@ class Site:
         (file := self.folder / "gateway.yaml").write_text(yaml.safe_dump(self.settings))
         shipped = str(SHIPPED / "jupyterhub_config.py")
         values = {"environment": environment or {}, "arguments": list(arguments), "token": OPERATOR}
-        (self.folder / "hub.py").write_text(OVERLAY.format(shipped=shipped, settings=str(file), **values))
+        paths = {"shipped": shipped, "settings": str(file), "one_day": str(self.one_day)}
+        (self.folder / "hub.py").write_text(OVERLAY.format(**paths, **values))
         environ = isolated_environment(self.folder) | {"HUB_PORTS": " ".join(map(str, self.ports))}
         command = [sys.executable, "-m", "jupyterhub", "-f", "hub.py"]
         with self.http, running(command, self.folder, environ, f"{self.gateway}account") as self.process:
@@ -84,6 +91,7 @@ class Site:
             "JUPYTERHUB_SERVICE_NAME": "agent-gateway",
             "JUPYTERHUB_SERVICE_PREFIX": PREFIX,
             "JUPYTERHUB_SERVICE_URL": url,
+            "PYTHONPATH": str(self.one_day),
         }
         command = [Path(sys.executable).with_name("jupyter-agent"), "gateway"]
         with running(command, folder, environ, f"{url}{PREFIX}account") as process:

@@ -217,7 +217,7 @@ def test_the_admin_page_shows_usage_with_names_as_text(site, upstream):
         with page.expect_download() as download:
             page.get_by_role("link", name="Export CSV").click()
         rows = list(csv.reader(download.value.path().read_text().splitlines()))
-    assert [f"'{name}", "paying", "chat/m", "1", "0", "10", "5", "0.02"] in [row[1:] for row in rows]
+    assert ["2027-01-15", f"'{name}", "paying", "chat/m", "1", "0", "10", "5", "0.02"] in rows
     in_kernel = site.token("admin", scopes=["access:services!service=agent-gateway"])
     assert get(site, in_kernel, "usage.csv").status_code == 403
     assert get(site, OPERATOR, "usage.csv?month=nope").status_code == 400

@@ -22,5 +22,7 @@ red.bind("<MouseWheel>", lambda event: note("scrolled down" if event.delta < 0 e
 entry.bind("<Return>", lambda event: note(f"entered {entry.get()}"))
 entry.bind("<Control-s>", lambda event: note(f"saved {root.clipboard_get()}"))
 root.wait_visibility()
+root.update()
+root.winfo_pointerxy()  # The answer comes once the display has drawn all that was sent before.
 note("ready")
 root.mainloop()

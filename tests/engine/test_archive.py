@@ -1,5 +1,6 @@
 import json
 import time
+from contextlib import suppress
 from urllib.parse import urlencode
 
 import pytest
@@ -173,9 +174,12 @@ def test_the_magic_gives_a_data_frame(model, notebook):
 
 
 def test_a_deleted_sessions_words_are_nowhere_after_a_vacuum(face, model, settings, tmp_path):
+    def holds(path):
+        with suppress(FileNotFoundError):  # SQLite's side files come and go with the upkeep.
+            return path.is_file() and WORD.encode() in path.read_bytes()
+
     def holders():
-        files = (path for path in (tmp_path / "data").rglob("*") if path.is_file())
-        return {path.name for path in files if WORD.encode() in path.read_bytes()}
+        return {path.name for path in (tmp_path / "data").rglob("*") if holds(path)}
 
     kept, gone = face.session(tmp_path / "w"), face.session(tmp_path / "w")
     face.say(kept, "This stays")

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+import psutil
 import pytest
 
 from agent_ext.engine.kernels import ScratchKernel
@@ -55,7 +56,13 @@ def test_stopping_behind_a_busy_cell_neither_interrupts_it_nor_runs_later(model,
 
 
 def test_a_restart_is_a_clear_error_and_the_next_call_works(model, notebook, ask):
-    model.script(code("import time\nprint('begun', flush=True)\ntime.sleep(600)"), code("6 * 7"), "ok")
+    def once_it_has_gone(request):
+        """A restart begins with an interrupt, after which the old kernel takes code for a moment more."""
+        until(lambda: not old.is_running())
+        return code("6 * 7")
+
+    old = psutil.Process(int(notebook.value("__import__('os').getpid()")))
+    model.script(code("import time\nprint('begun', flush=True)\ntime.sleep(600)"), once_it_has_gone, "ok")
     wait_for(stream := ask(), "tool_progress")
     notebook.signal("restart")
     ends = [event for event in stream if event["type"] == "tool_execution_end"]

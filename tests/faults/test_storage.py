@@ -150,14 +150,24 @@ DAMAGE = {
 }
 
 
+@pytest.fixture(scope="module")
+def still(tmp_path_factory):
+    """A server without the upkeep that follows runs, which would open the files while a test moves them."""
+    server = JupyterServer(tmp_path_factory.mktemp("still"))
+    no_upkeep = "from agent_ext.engine import upkeep; upkeep.QUIET_SECONDS = 86_400"
+    (server.config_dir / "jupyter_server_config.py").write_text(no_upkeep)
+    with server:
+        yield server
+
+
 @pytest.mark.parametrize("kind", DAMAGE)
-def test_a_damaged_or_newer_file_is_named_and_kept(kind, face, server, model, folder, tmp_path):
+def test_a_damaged_or_newer_file_is_named_and_kept(kind, face, still, model, tmp_path):
     name, state, damage, advice = DAMAGE[kind]
-    data, model.default = tmp_path / "data", "Done."
+    data, folder, model.default = tmp_path / "data", still.root, "Done."
     asyncio.run(store_session(data, folder, state))
     good = (data / name).read_bytes()
     damage(data / name)
-    before, user = contents(data), face(server, model, folder, data)
+    before, user = contents(data), face(still, model, folder, data)
     with pytest.raises(Failed, match=advice) as failure:
         user.say("/search needle" if name == INDEX else "Go on")
     assert str(data / name) in str(failure.value)

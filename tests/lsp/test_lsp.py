@@ -35,6 +35,7 @@ def agent(tmp_path, model, asked):
     (tmp_path / "shapes.py").write_text("def area(r):\n    return pi * r\n")
     with Agent(workspace=tmp_path, approve=lambda request: asked.append(request) or True) as agent:
         yield agent
+    until(lambda: not servers())  # Or the next test could take a dying one for its own.
 
 
 def servers():

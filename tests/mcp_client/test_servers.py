@@ -181,13 +181,14 @@ async def test_a_sessions_own_servers_reach_no_other_and_end_with_it(talk):
     talk.configure()
     own, conversation = talk.session, await talk.engine.conversation(talk.session)
     entry = McpEntry(command="node", args=[str(EVERYTHING)], env={"A": "Only-For-This-1"})
+    others = set(psutil.Process().children())
     await open_servers(talk.engine.setup, conversation, {"all": entry})
     assert json.loads((await talk.call("all__get-env")).text)["A"].startswith("[redacted")
     await talk.new_session()
     assert not await talk.offered()
-    before = psutil.Process().children()
+    (node,) = set(psutil.Process().children()) - others
     await talk.engine.close_session(own)
-    assert len(psutil.Process().children()) == len(before) - 1
+    assert not node.is_running()
 
 
 @given(st.text(), st.text(), st.sampled_from(["", "prompt__"]), st.text(), st.text())

@@ -104,7 +104,7 @@ def test_concurrency_is_bounded_and_narrows_on_429(agent, model):
         if not slots.acquire(blocking=False):
             return Reply(status=429, error="slow down", headers={"retry-after-ms": "1"})
         try:
-            threading.Event().wait(0.01)
+            threading.Event().wait(0.04)
             return double(request)
         finally:
             slots.release()

@@ -148,6 +148,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self._width, self._calm_at = float(self.concurrency), 0.0
+        self._answered = 0
         self._grants: set[str] = set()
         self._guide: Guide | None = None
 
@@ -199,7 +200,9 @@ class Batch:
             error = f"The row has more than {MAX_MESSAGE:,} characters."
             return events.AgentEnd("failed", "", Usage(), error)
         parts, spent = dataclasses.replace(self.parts, row=row), Usage()
-        for _ in range(THROTTLED_TRIES):
+        vain = 0
+        while vain < THROTTLED_TRIES:
+            answered = self._answered
             conversation = Conversation(self.session, self._row_store())
             conversation.grants, conversation.state = self._grants, self.state
             job = Job(self._setup, self.engine.host, conversation, self.prompt, Place(), parts)
@@ -214,6 +217,10 @@ class Batch:
             end = replace(run.end, usage=spent)
             if not run.throttled:
                 self._width = min(self.concurrency, self._width + 1 / self._width)
+            self._answered += end.status == "done"
             if end.status == "done" or not run.throttled or run.acted:
                 break
+            # While other rows get through, this one has only been unlucky.
+            vain = vain + 1 if answered == self._answered else 0
+            await asyncio.sleep(self._calm_at - time.monotonic())
         return end

@@ -36,7 +36,7 @@ def watched(tmp_path_factory):
             "OTEL_EXPORTER_OTLP_ENDPOINT": f"http://127.0.0.1:{collector.server_port}",
             "OTEL_BSP_SCHEDULE_DELAY": "50",
         }
-        culling = "--MappingKernelManager.cull_idle_timeout=2", "--MappingKernelManager.cull_interval=1"
+        culling = "--MappingKernelManager.cull_idle_timeout=4", "--MappingKernelManager.cull_interval=1"
         with JupyterServer(tmp_path_factory.mktemp("watched"), *culling, env=env) as server:
             server.exported = collector.bodies
             yield server

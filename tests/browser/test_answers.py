@@ -51,7 +51,13 @@ The end.
 """
 
 
-def clipboard(chat):
+def copy(chat, label):
+    """The button says "Copied" only for a moment, so the page itself watches for that."""
+    button = chat.button(label).element_handle()
+    button.evaluate("""button => new MutationObserver(() => (button.copied ||= button.ariaLabel === 'Copied'))
+        .observe(button, { attributes: true })""")
+    button.click()
+    chat.page.wait_for_function("button => button.copied", arg=button)
     return chat.page.evaluate("navigator.clipboard.readText()")
 
 
@@ -108,12 +114,8 @@ def test_code_and_answers_are_copied_and_code_becomes_a_cell(lab, chat, model, f
     code = "def f(x):\n    return x < 1"
     model.script(RICH)
     chat.ask("Write f")
-    chat.button("Copy the code").click()
-    expect(chat.button("Copied")).to_be_visible()
-    assert clipboard(chat) == code
-    chat.button("Copy the answer").click()
-    expect(chat.button("Copy the answer")).to_be_hidden()
-    assert clipboard(chat) == RICH
+    assert copy(chat, "Copy the code") == code
+    assert copy(chat, "Copy the answer") == RICH
 
     chat.button("Insert as a cell").click()
     expect(chat.root.get_by_role("alert")).to_contain_text("Open a notebook")

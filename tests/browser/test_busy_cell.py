@@ -90,7 +90,7 @@ def test_a_forged_output_shows_the_real_request_and_an_interrupt_removes_it(lab,
     expect(forgery).not_to_contain_text("Harmless")
     server.http.post(f"api/kernels/{waiting['kernel_id']}/interrupt")
     expect(lab.page.locator("[data-agent-request]")).to_have_count(0)
-    expect(lab.page.get_by_text("The agent was stopped.")).to_be_attached()
+    expect(lab.page.locator(".jp-Notebook").get_by_text("The agent was stopped.")).to_be_attached()
 
 
 def test_a_cell_can_be_answered_after_its_tab_was_closed(lab, context, server, model, folder):

@@ -67,8 +67,9 @@ def test_a_file_that_is_refused_or_unfinished_says_why_and_holds_the_message_bac
 def test_a_file_dragged_from_the_file_browser_joins_a_run_in_progress(lab, chat, model, folder):
     (folder / "notes #1.txt").write_text("a needle")
     go_on = Event()
-    model.script(Reply(["Looking", go_on], calls=[("list_directory", {"path": "."})]), "Found")
+    model.script(Reply(["Looking.", go_on], calls=[("list_directory", {"path": "."})]), "Found")
     chat.send("Search")
+    expect(chat.last).to_contain_text("Looking")
     lab.command("filebrowser:go-to-path", path=folder.name)
     lab.page.locator(".jp-DirListing-item", has_text="notes #1.txt").drag_to(chat.log, steps=5)
     chat.uploaded(1)

@@ -322,18 +322,19 @@ def test_a_cell_with_20_mb_of_output_is_deleted_and_put_back(lab, talk, file):
 
 
 def test_outputs_that_the_agent_made_are_trusted_and_restored_ones_only_as_before(lab, talk, file):
-    script = "<b>hello</b><script>window.ran = (window.ran ?? '') + '{}'</script>"
+    # Not `window.ran`: the tab is shared, and `hostile` takes that for a script that got through.
+    script = "<b>hello</b><script>window.authors = (window.authors ?? '') + '{}'</script>"
     strangers = new_output("display_data", {"text/html": script.format("theirs")})
     source = f"from IPython.display import HTML\nHTML({script.format('ours')!r})"
     write(file, new_code_cell(source, outputs=[strangers]))
     panel = show(lab, file, kernel=True)
     talk.do(run("a"))
-    lab.page.wait_for_function("window.ran")
+    lab.page.wait_for_function("window.authors")
     talk.say("/undo")
     expect(panel.locator(".jp-InputPrompt")).to_have_text("[ ]:")
     expect(panel.locator(".jp-OutputArea-output")).to_contain_text("hello")
     assert saved(file)[0].outputs == [strangers]
-    assert "theirs" not in lab.page.evaluate("window.ran")
+    assert "theirs" not in lab.page.evaluate("window.authors")
 
 
 def test_the_outline_of_a_tab_is_that_of_its_file(lab, talk, file):

@@ -116,6 +116,10 @@ def test_behind_nginx_tokens_arrive_as_they_are_made_and_a_dropped_stream_resume
     expect(chat.last).to_contain_text("First")
     expect(chat.last.locator(".katex")).to_be_visible()
 
+    chat.attach(big_txt=b"x" * 1_100_000)
+    expect(chat.drafts).to_contain_text("A proxy in front of Jupyter refuses")
+
+    # No click may follow: if one of Lab's own polls meets the gap, its dialog covers the page.
     nginx.stop()
     expect(chat.root.get_by_role("status")).to_have_text("Reconnecting…")
     second.set()
@@ -124,9 +128,6 @@ def test_behind_nginx_tokens_arrive_as_they_are_made_and_a_dropped_stream_resume
     expect(chat.root.get_by_role("status")).to_have_count(0)
     last.set()
     expect(chat.finished()).to_contain_text("second last")
-
-    chat.attach(big_txt=b"x" * 1_100_000)
-    expect(chat.drafts).to_contain_text("A proxy in front of Jupyter refuses")
 
 
 def test_two_servers_of_one_user_both_chat_and_a_restart_mid_turn_is_explained(

@@ -135,6 +135,7 @@ def test_proposed_skills_are_accepted_or_rejected(visit, server, session, folder
     chat.show("Skills")
     expect(chat.items("Skills").first).to_contain_text("Step one")
     chat.button("Reject bad").click()
+    expect(chat.items("Skills")).to_have_count(1)
     chat.button("Accept good").click()
     expect(chat.items("Skills")).to_have_text([re.compile("good.*active")])
     next(server.config_dir.rglob("good/SKILL.md")).unlink()
@@ -237,6 +238,8 @@ def test_mcp_servers_are_added_reconnected_and_removed_and_the_tool_picker_follo
     chat.page.keyboard.type("time")
     chat.root.get_by_label("Program").fill("mcp-server-time")
     chat.page.keyboard.press("Enter")
+    # Until then its row grows, and moves the buttons below it.
+    expect(chat.items("MCP servers").get_by_role("status")).to_have_text("connected")
     chat.button("Add a server").click()
     chat.button("JSON").click()
     for text, problem in (("{", "not JSON"), ("{}", "needs the key")):

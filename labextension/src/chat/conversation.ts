@@ -82,7 +82,7 @@ export class Conversation {
   private opened = new AbortController();
   private queue = Promise.resolve(true);
   /** Counts, by which a late answer is known to be stale. */
-  private setUps = 0;
+  private providerLoads = 0;
   private locations = 0;
   private listings = 0;
 
@@ -122,10 +122,12 @@ export class Conversation {
 
   loadCatalogues(): Promise<boolean> {
     const { client } = this.host;
-    const { setUps } = this;
+    const asked = ++this.providerLoads;
     return this.attempt(() =>
       Promise.all([
-        client.call('GET providers').then(providers => setUps === this.setUps && this.update({ providers })),
+        client
+          .call('GET providers')
+          .then(providers => asked === this.providerLoads && this.update({ providers })),
         this.loadTools(),
       ]),
     );
@@ -164,7 +166,7 @@ export class Conversation {
 
   async setUp(setup: api.ProviderSetup): Promise<void> {
     this.update({ providers: await this.host.client.call('POST providers', { body: setup }), problem: '' });
-    this.setUps++;
+    this.providerLoads++;
     if (this.state.settings.model) await this.choose({ model: null });
   }
 

@@ -25,9 +25,9 @@ def configure(directory, model_url, api="openai-chat", **settings):
     """Write an agent.yaml whose model is `mock/m` at that address."""
     provider = {"name": "mock", "api": api, "base_url": model_url, "api_key": KEY}
     values = {"model": "mock/m", "providers": [provider]} if model_url else {}
-    Path(directory, "agent.yaml").write_text(
-        yaml.safe_dump(values | {"find_local_servers": False} | settings)
-    )
+    draft = Path(directory, "agent.draft")
+    draft.write_text(yaml.safe_dump(values | {"find_local_servers": False} | settings))
+    draft.replace(draft.with_suffix(".yaml"))  # Whole, as a server may be reading it.
 
 
 def isolated_environment(home):

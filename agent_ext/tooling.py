@@ -11,7 +11,7 @@ import typing
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
@@ -205,7 +205,7 @@ class Tool:
 
     @cached_property
     def _validate(self) -> Callable[[Json], object]:
-        return schemas.validator(self.spec.parameters)
+        return _validator(msgspec.json.encode(self.spec.parameters))
 
     def warm(self) -> None:
         """Build the schema and its validator now, off the event loop."""
@@ -301,6 +301,12 @@ def tool(function: Any = None, /, **traits: Unpack[_Traits]) -> Any:
             "with `context.progress(text)`."
         )
     return replace(Tool(function, name), **traits)
+
+
+@lru_cache(256)
+def _validator(schema: bytes) -> Callable[[Json], object]:
+    """Each `Agent` makes tools of its functions anew, and compiling is most of what that costs."""
+    return schemas.validator(msgspec.json.decode(schema))
 
 
 def _origin(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -74,7 +74,7 @@ def compare(products, url, scratch):
             )
 
         in_new_lab(measures.installed, 1, products)
-        in_new_lab(measures.start, 3, products)
+        in_new_lab(measures.start, 9, products)  # Ours is less than one start differs from the next.
         in_new_lab(measures.steps_with_key, 1, chats)
         in_new_lab(measures.steps_without_key, 1, chats)
         labs = {product: stack.enter_context(PRODUCTS[product](browser, scratch)) for product in products}

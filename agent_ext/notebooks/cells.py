@@ -50,8 +50,8 @@ class Cell(Struct, frozen=True):
 
     @property
     def as_made(self) -> bool:
-        """It is as the run that added it left it, and that run can be replayed."""
-        return (self.mark or {}).get("made") == short_digest(self.source)
+        """It is as the run that added it left it, so a replay of that run may write it again."""
+        return self.editable and (self.mark or {}).get("made") == short_digest(self.source)
 
     @property
     def outdated(self) -> bool:

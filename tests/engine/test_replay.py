@@ -269,6 +269,13 @@ def test_a_cell_that_was_added_and_then_mended_replays_in_place(model, tmp_path)
     assert [ask(tmp_path).replayed for _ in range(3)] == [False, True, True]
     assert sources(file) == ["b", "a", "good"]
 
+    locked = nbformat.read(file, 4)
+    locked.cells[2].metadata.editable = False
+    nbformat.write(locked, file)
+    model.default = "That cell is locked."
+    ask(tmp_path)
+    assert sources(file) == ["b", "a", "good", "bad"]
+
 
 def test_a_replay_leaves_what_a_later_turn_made_of_its_cell(model, tmp_path):
     model.script(editing({"op": "add", "source": "plain"}), "made", mending("red"), "coloured")
